@@ -2,7 +2,7 @@
 
 import math
 from functools import cache, lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,32 @@ from streams.corruptions.kernels import kernel, level
 Border = Literal["edge", "reflect", "symmetric"]  # aa|abc, cb|abc, ba|abc
 
 BLOCK = 64  # rows are summed in whole blocks, as a loop's leftover values would go one at a time
+
+
+class Stencil(NamedTuple):
+    """A sparse filter: each tap's offset from the pixel, and its weight."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    weights: np.ndarray
+
+
+def stencil(matrix: np.ndarray) -> Stencil:
+    """The taps of a centred square filter."""
+    rows, columns = np.nonzero(matrix)
+    return Stencil(rows - len(matrix) // 2, columns - len(matrix) // 2, matrix[rows, columns].astype(np.float32))
+
+
+def correlate(array: np.ndarray, taps: Stencil, border: Border = "reflect") -> np.ndarray:
+    """Filter a uint8 image or a float32 field, keeping its type."""
+    height, width = array.shape[:2]
+    channels = array.size // (height * width)
+    (top, bottom), (left, right) = _reach(taps.rows), _reach(taps.columns)
+    pitch = (left + width + right) * channels
+    shifts = (taps.rows + top) * pitch + (taps.columns + left) * channels
+    out = np.empty_like(array)
+    _correlate(pad(array, (top, bottom), (left, right), border), pitch, shifts, taps.weights, out.reshape(height, -1))
+    return out
 
 
 def gaussian(array: np.ndarray, sigma: float, *, truncate: int = 4, border: Border = "edge") -> np.ndarray:
@@ -50,6 +76,11 @@ def pad(array: np.ndarray, rows: tuple[int, int], columns: tuple[int, int], bord
     )
 
 
+def _reach(offsets: np.ndarray) -> tuple[int, int]:
+    spots = [0, *offsets.tolist()]
+    return -min(spots), max(spots)
+
+
 @kernel
 def _pad(source: np.ndarray, rows: np.ndarray, columns: np.ndarray, left: int, width: int) -> np.ndarray:
     channels = source.shape[1] // width
@@ -70,6 +101,15 @@ def _fill_margins(values: np.ndarray, start: int, columns: np.ndarray, left: int
         to, origin = start + column * channels, start + (left + columns[column]) * channels
         for c in range(channels):
             values[np.uint64(to + c)] = values[np.uint64(origin + c)]
+
+
+@kernel
+def _correlate(source: np.ndarray, pitch: int, shifts: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    height, length = out.shape
+    total = np.empty(length + BLOCK, np.float32)
+    for r in range(height):
+        _weigh(source, r * pitch, shifts, weights, total, length)
+        _store(total, out, r)
 
 
 @kernel
