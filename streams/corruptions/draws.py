@@ -29,7 +29,7 @@ class Draws:
     def normal(self, name: str, shape: Shape) -> np.ndarray:
         """Standard normal float32."""
         values = np.empty(shape, np.float32)
-        _look_up(normal_quantiles(), self.bits(name, shape).ravel(), values.ravel())
+        _look_up(_normal_quantiles(), self.bits(name, shape).ravel(), values.ravel())
         return values
 
     def uniform(self, name: str, shape: Shape, bound: float = 1) -> np.ndarray:
@@ -55,7 +55,7 @@ class Draws:
 
 
 @cache
-def normal_quantiles() -> np.ndarray:
+def _normal_quantiles() -> np.ndarray:
     """The standard normal value that each 16-bit draw stands for."""
     inverse = NormalDist().inv_cdf
     return np.array([inverse((rank + 0.5) / 2**16) for rank in range(2**16)], np.float32)

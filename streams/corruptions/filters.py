@@ -6,11 +6,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from streams.corruptions.kernels import kernel, level
+from streams.corruptions.kernels import SLACK, kernel, level
+from streams.corruptions.simd import BLOCK, weigh, weigh_block
 
 Border = Literal["edge", "reflect", "symmetric"]  # aa|abc, cb|abc, ba|abc
-
-BLOCK = 64  # rows are summed in whole blocks, as a loop's leftover values would go one at a time
 
 
 class Stencil(NamedTuple):
@@ -19,6 +18,7 @@ class Stencil(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
     weights: np.ndarray
+    bias: float = 0
 
 
 def stencil(matrix: np.ndarray) -> Stencil:
@@ -35,7 +35,8 @@ def correlate(array: np.ndarray, taps: Stencil, border: Border = "reflect") -> n
     pitch = (left + width + right) * channels
     shifts = (taps.rows + top) * pitch + (taps.columns + left) * channels
     out = np.empty_like(array)
-    _correlate(pad(array, (top, bottom), (left, right), border), pitch, shifts, taps.weights, out.reshape(height, -1))
+    source = _padded(array, (top, bottom), (left, right), border)
+    _correlate(source, pitch, shifts, taps.weights, np.float32(taps.bias), out.reshape(height, -1))
     return out
 
 
@@ -44,10 +45,26 @@ def gaussian(array: np.ndarray, sigma: float, *, truncate: int = 4, border: Bord
     radius = int(truncate * sigma + 0.5)
     weights = bell(sigma, -radius, radius)
     height, width = array.shape[:2]
-    source = pad(array, (radius, radius), (0, 0), border)
-    columns = padded_indices(width, radius, radius, border)
+    source = _padded(array, (radius, radius), (0, 0), border)
+    columns = _padded_indices(width, (radius, radius), border)
     out = np.empty_like(array)
     _separable(source, weights, columns, out.reshape(height, -1))
+    return out
+
+
+def streak(levels: np.ndarray, radius: int, sigma: float, degrees: float) -> np.ndarray:
+    """ImageMagick's one-sided motion blur. The bias is its rounding to 16 bits on the way to 8."""
+    steps, angle = np.arange(2 * radius + 1), math.radians(degrees)
+    rows, columns = (np.ceil(steps * slope - 0.5).astype(np.int64) for slope in (math.sin(angle), math.cos(angle)))
+    return correlate(levels, Stencil(rows, columns, bell(sigma, 0, 2 * radius), bias=1 / 514), "edge")
+
+
+def correlate_symmetric(image: np.ndarray, quadrant: np.ndarray) -> np.ndarray:
+    """Apply a round filter, given its lower right quadrant, in about a third of `correlate`'s taps."""
+    margins = (len(quadrant) - 1, len(quadrant) - 1)
+    out = np.empty_like(image)
+    lengths = np.count_nonzero(quadrant, axis=1)
+    _folded(_padded(image, margins, margins, "reflect"), quadrant, lengths, out.reshape(len(image), -1))
     return out
 
 
@@ -59,21 +76,16 @@ def bell(sigma: float, first: int, last: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=1024)
-def padded_indices(size: int, before: int, after: int, border: Border) -> np.ndarray:
+def _padded_indices(size: int, margins: tuple[int, int], border: Border) -> np.ndarray:
     """Where each position of a padded axis reads from."""
-    return np.pad(np.arange(size, dtype=np.uint32), (before, after), border)
+    return np.pad(np.arange(size, dtype=np.uint32), margins, border)
 
 
-def pad(array: np.ndarray, rows: tuple[int, int], columns: tuple[int, int], border: Border) -> np.ndarray:
-    """The array with margins, as flat float32 with a block to spare."""
+def _padded(array: np.ndarray, rows: tuple[int, int], columns: tuple[int, int], border: Border) -> np.ndarray:
+    """The array with margins, flattened, with a block to spare."""
     height, width = array.shape[:2]
-    return _pad(
-        array.reshape(height, -1),
-        padded_indices(height, *rows, border),
-        padded_indices(width, *columns, border),
-        columns[0],
-        width,
-    )
+    indices = _padded_indices(height, rows, border), _padded_indices(width, columns, border)
+    return _pad(array.reshape(height, -1), *indices, columns[0], width)
 
 
 def _reach(offsets: np.ndarray) -> tuple[int, int]:
@@ -85,11 +97,12 @@ def _reach(offsets: np.ndarray) -> tuple[int, int]:
 def _pad(source: np.ndarray, rows: np.ndarray, columns: np.ndarray, left: int, width: int) -> np.ndarray:
     channels = source.shape[1] // width
     pitch = columns.size * channels
-    out = np.empty(rows.size * pitch + BLOCK, np.float32)
+    out = np.empty(rows.size * pitch + BLOCK, source.dtype)
     out[-BLOCK:] = 0
     for r in range(rows.size):
-        for i in range(source.shape[1]):
-            out[np.uint64(r * pitch + left * channels + i)] = source[rows[r], i]
+        row, start = rows[r], np.uint64(r * pitch + left * channels)
+        for i in range(np.uint64(source.shape[1])):
+            out[start + i] = source[row, i]
         _fill_margins(out, r * pitch, columns, left, width, channels)
     return out
 
@@ -104,12 +117,14 @@ def _fill_margins(values: np.ndarray, start: int, columns: np.ndarray, left: int
 
 
 @kernel
-def _correlate(source: np.ndarray, pitch: int, shifts: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+def _correlate(
+    source: np.ndarray, pitch: int, shifts: np.ndarray, weights: np.ndarray, bias: np.float32, out: np.ndarray
+) -> None:
     height, length = out.shape
     total = np.empty(length + BLOCK, np.float32)
     for r in range(height):
-        _weigh(source, r * pitch, shifts, weights, total, length)
-        _store(total, out, r)
+        weigh(source, r * pitch, shifts, weights, total, 0, length)
+        _store(total, bias, out, r)
 
 
 @kernel
@@ -120,40 +135,43 @@ def _separable(source: np.ndarray, weights: np.ndarray, columns: np.ndarray, out
     channels = length // width
     down, across = np.arange(weights.size) * length, np.arange(weights.size) * channels
     line, total = np.zeros(columns.size * channels + BLOCK, np.float32), np.empty(length + BLOCK, np.float32)
-    middle = line[radius * channels :]
     for r in range(height):
-        _weigh(source, r * length, down, weights, middle, length)
+        weigh(source, r * length, down, weights, line, radius * channels, length)
         _fill_margins(line, 0, columns, radius, width, channels)
-        _weigh(line, 0, across, weights, total, length)
-        _store(total, out, r)
+        weigh(line, 0, across, weights, total, 0, length)
+        _store(total, np.float32(0), out, r)
 
 
 @kernel
-def _weigh(
-    source: np.ndarray, start: int, shifts: np.ndarray, weights: np.ndarray, total: np.ndarray, length: int
-) -> None:
-    """total[i] = Σ weights[k]·source[start + shifts[k] + i]. Unsigned indices spare numba's check for negative ones."""
-    span = np.uint64(-(-length // BLOCK) * BLOCK)
-    for i in range(span):
-        total[i] = 0
-    odd = weights.size % 4
-    for k in range(odd):
-        a, wa = np.uint64(start + shifts[k]), weights[k]
-        for i in range(span):
-            total[i] += wa * source[a + i]
-    for k in range(odd, weights.size, 4):  # four taps for each store
-        a, b = np.uint64(start + shifts[k]), np.uint64(start + shifts[k + 1])
-        c, d = np.uint64(start + shifts[k + 2]), np.uint64(start + shifts[k + 3])
-        wa, wb, wc, wd = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
-        for i in range(span):
-            total[i] = total[i] + wa * source[a + i] + wb * source[b + i] + wc * source[c + i] + wd * source[d + i]
+def _folded(source: np.ndarray, quadrant: np.ndarray, lengths: np.ndarray, out: np.ndarray) -> None:
+    """Add the rows that mirror each other, weigh them once for each column of the quadrant, then add both sides."""
+    height, length = out.shape
+    size, radius = len(quadrant), len(quadrant) - 1
+    pitch = length + 6 * radius
+    room = pitch // BLOCK * BLOCK + BLOCK
+    pairs, columns = np.empty(size * BLOCK, np.float32), np.zeros((size + 1) * room, np.float32)
+    total, ones = np.empty(room, np.float32), np.ones(2 * size, np.float32)
+    mirrored = np.empty((size, 2), np.int64)
+    for k in range(size):
+        mirrored[k, 0], mirrored[k, 1] = (radius - k) * pitch, (radius + k) * pitch
+    down, across = np.arange(size) * BLOCK, np.empty(2 * radius + 1, np.int64)
+    for k in range(across.size):
+        across[k] = abs(k - radius) * room + 3 * k
+    for r in range(height):
+        for i in range(0, pitch, BLOCK):
+            for k in range(size):
+                weigh_block(source, r * pitch + i, mirrored[k], ones, 2 if k else 1, pairs, k * BLOCK)
+            for k in range(size):
+                weigh_block(pairs, 0, down, quadrant[k], lengths[k], columns, k * room + i)
+        weigh(columns, 0, across, ones[: across.size], total, 0, length)
+        _store(total, -SLACK, out, r)  # the faintest taps decide a level here, and the slack would drown them
 
 
 @kernel
-def _store(total: np.ndarray, out: np.ndarray, r: int) -> None:
+def _store(total: np.ndarray, bias: np.float32, out: np.ndarray, r: int) -> None:
     if out.itemsize == 1:
         for i in range(out.shape[1]):
-            out[r, i] = level(total[i])
+            out[r, i] = level(total[i] + bias)
     else:
         for i in range(out.shape[1]):
-            out[r, i] = total[i]
+            out[r, i] = total[i] + bias

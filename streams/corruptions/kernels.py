@@ -1,6 +1,7 @@
 """What every compiled loop shares.
 
-numba's cache notices edits only to a kernel's own file, so delete `__pycache__` after changing this one.
+numba's cache notices edits only to a kernel's own file, so delete `__pycache__` after changing this one or simd.py.
+Indices are often cast to uint64: numba's handling of negative ones would keep a loop from vectorising.
 """
 
 import numpy as np
@@ -10,10 +11,10 @@ from numba import njit
 # NumPy's error model drops the check for division by zero, which would keep loops from vectorising.
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
-_SLACK = np.float32(2**-12)
+SLACK = np.float32(2**-12)
 
 
 @kernel
 def level(value: np.float32) -> np.uint8:
     """Clip and truncate, as the originals do. The slack saves a whole number that float32 has just missed."""
-    return np.uint8(np.int32(min(max(value + _SLACK, np.float32(0)), np.float32(255))))
+    return np.uint8(np.int32(min(max(value + SLACK, np.float32(0)), np.float32(255))))

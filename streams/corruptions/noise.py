@@ -5,22 +5,20 @@ from functools import cache
 
 import numpy as np
 
-from streams.corruptions.draws import Draws, normal_quantiles
+from streams.corruptions.draws import Draws
 from streams.corruptions.kernels import kernel, level
 
 _POISSON_BITS = 12  # keeps the table, at 1 MiB, in the CPU's cache
 
 
 def gaussian_noise(image: np.ndarray, draws: Draws, sigma: float) -> np.ndarray:
-    bits = draws.bits("noise", (image.size,))
-    return _add_normal(image.ravel(), bits, normal_quantiles(), np.float32(255 * sigma), np.float32(0)).reshape(
-        image.shape
-    )
+    noise = draws.normal("noise", (image.size,))
+    return _add_noise(image.ravel(), noise, np.float32(255 * sigma), np.float32(0)).reshape(image.shape)
 
 
 def speckle_noise(image: np.ndarray, draws: Draws, sigma: float) -> np.ndarray:
-    bits = draws.bits("noise", (image.size,))
-    return _add_normal(image.ravel(), bits, normal_quantiles(), np.float32(0), np.float32(sigma)).reshape(image.shape)
+    noise = draws.normal("noise", (image.size,))
+    return _add_noise(image.ravel(), noise, np.float32(0), np.float32(sigma)).reshape(image.shape)
 
 
 def shot_noise(image: np.ndarray, draws: Draws, photons: int) -> np.ndarray:
@@ -48,13 +46,11 @@ def _poisson_levels(photons: int) -> np.ndarray:
 
 
 @kernel
-def _add_normal(
-    values: np.ndarray, bits: np.ndarray, quantiles: np.ndarray, sigma: np.float32, sigma_per_level: np.float32
-) -> np.ndarray:
+def _add_noise(values: np.ndarray, noise: np.ndarray, sigma: np.float32, sigma_per_level: np.float32) -> np.ndarray:
     out = np.empty_like(values)
     for i in range(values.size):
         value = np.float32(values[i])
-        out[i] = level(value + (sigma + sigma_per_level * value) * quantiles[bits[i]])
+        out[i] = level(value + (sigma + sigma_per_level * value) * noise[i])
     return out
 
 
