@@ -107,6 +107,19 @@ def test_moving_and_mixing_pixels_leaves_a_flat_image_alone(name):
         assert np.array_equal(corrupt(flat, name, severity), flat)
 
 
+@pytest.mark.parametrize(("severity", "scale"), [(1, 0.6), (2, 0.5), (3, 0.4), (4, 0.3), (5, 0.25)])
+def test_pixelate_shrinks_as_pillow_does(severity, scale):
+    for height in range(8, 150):
+        width = 157 - height
+        image = pattern(height, width)
+        # One axis at a time: left to itself, Pillow may shrink a tall image in the other order.
+        narrow = Image.fromarray(image).resize((int(width * scale), height), Image.Resampling.BOX)
+        small = np.array(narrow.resize((narrow.width, int(height * scale)), Image.Resampling.BOX))
+        rows = (2 * np.arange(height) + 1) * small.shape[0] // (2 * height)
+        columns = (2 * np.arange(width) + 1) * small.shape[1] // (2 * width)
+        assert np.array_equal(corrupt(image, "pixelate", severity, constants="imagenet"), small[rows][:, columns])
+
+
 def test_dry_spatter_changes_nothing():
     image = pattern(8, 8)
     assert any(np.array_equal(corrupt(image, "spatter", 1, seed), image) for seed in range(20))
