@@ -1,0 +1,123 @@
+"""Reading a built benchmark."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from streams.errors import StreamsError
+from streams.plan import Domain, Item, Phase
+from streams.samples import Samples, Transform
+from streams.store.index import IMAGES, ORDER, Location, read_index
+from streams.store.manifest import MANIFEST, Manifest
+from streams.store.workspace import UNFINISHED
+
+
+class Benchmark:
+    """A benchmark folder. A file is checked against the manifest before anything is served from it.
+
+    `fetch`, for a remote benchmark, brings the named files into the folder.
+    """
+
+    def __init__(
+        self, path: Path, domains: Sequence[str] | None = None, fetch: Callable[[list[str]], None] | None = None
+    ) -> None:
+        self.path = path.absolute()
+        self.manifest = Manifest.read(path / MANIFEST)
+        self._fetch = fetch
+        self._checked: dict[str, tuple[int, ...]] = {}
+        wanted = [self.manifest.domain(name) for name in domains or ()] or self.manifest.domains
+        self.domains = [domain.name for domain in self.manifest.domains if domain in wanted]
+
+    def __repr__(self) -> str:
+        return f"<Benchmark {self.manifest.settings.slug} {self.fingerprint}>"
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each label in the full label space."""
+        return list(self.manifest.classes)
+
+    @property
+    def visible_classes(self) -> list[int]:
+        """The labels that the stream ever shows. `phases` says when."""
+        return self.manifest.visible_classes
+
+    def phases(self, domain: str) -> list[Phase]:
+        return list(self.manifest.domain(domain).phases)
+
+    def resets_before(self, domain: str) -> bool:
+        """Whether the model returns to its source state before this domain's stream."""
+        return self.manifest.domain(domain).reset
+
+    def stream(self, domain: str, transform: Transform | None = None) -> Samples:
+        plan, locations = self._index(domain)
+        split = "stream" if self.manifest.settings.layout == "sequence" else "pool"
+        return self._samples(domain, split, plan.pool, plan.order, locations, transform)
+
+    def holdout(self, domain: str, transform: Transform | None = None) -> Samples:
+        plan, locations = self._index(domain)
+        return self._samples(domain, "holdout", plan.holdout, np.arange(len(plan.holdout)), locations, transform)
+
+    def _index(self, domain: str) -> tuple[Domain, dict[Item, Location]]:
+        record = self.manifest.domain(domain)
+        self._require([f"{domain}/{IMAGES}", f"{domain}/{ORDER}"])
+        return read_index(self.path / domain, record)
+
+    def _samples(
+        self,
+        domain: str,
+        split: str,
+        items: list[Item],
+        order: np.ndarray,
+        locations: dict[Item, Location],
+        transform: Transform | None,
+    ) -> Samples:
+        self._require(path for path in self.manifest.files if path.startswith(f"{domain}/{split}-"))
+        return Samples(self.path / domain, split, items, order, locations, self.manifest.image_size, transform)
+
+    def _require(self, paths: Iterable[str]) -> None:
+        """Checked here rather than on first read, so that a DataLoader's workers do not each hash every shard."""
+        paths = list(paths)
+        if self._fetch:
+            self._fetch(paths)
+        with ThreadPoolExecutor() as threads:
+            for fault in filter(None, threads.map(self._fault, paths)):
+                raise StreamsError(f"{fault}. Fetch or build the benchmark again.")
+
+    def _fault(self, path: str) -> str | None:
+        file = self.path / path
+        if path not in self.manifest.files:
+            return f"{file} is not in the manifest"
+        stat = file.stat() if file.exists() else None
+        state = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) if stat else ()
+        if self._checked.get(path) != state and (fault := self.manifest.files[path].fault(file)):
+            return f"{file} {fault}"
+        self._checked[path] = state
+        return None
+
+
+def load(
+    location: str | PathLike[str], *, revision: str | None = None, domains: Sequence[str] | None = None
+) -> Benchmark:
+    """Open a benchmark folder, or `hf://datasets/user/repo[@revision]`, whose domains download when first used."""
+    domains = [domains] if isinstance(domains, str) else domains
+    if str(location).startswith("hf://"):
+        from streams.hub import open_remote
+
+        return open_remote(str(location), revision, domains)
+    if revision:
+        raise StreamsError(f"A revision is for hf:// locations, and {location} is a local path.")
+    path = Path(location).expanduser()
+    if path.name == MANIFEST:
+        path = path.parent
+    if (path / MANIFEST).is_file():
+        return Benchmark(path, domains)
+    if (path / UNFINISHED).exists():
+        raise StreamsError(f"{path} is unfinished. Run the command that began it again.")
+    raise StreamsError(f"{path} is not a benchmark: it has no {MANIFEST}. Make one with `streams build`.")

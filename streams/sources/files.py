@@ -1,0 +1,100 @@
+"""Finding images in trees and archives as people really have them."""
+
+import os
+import tarfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from streams.errors import StreamsError, some
+from streams.progress import progress, say
+
+# Some that Pillow cannot read are here too, so that they are reported rather than passed over.
+_IMAGE_SUFFIXES = tuple(
+    f".{suffix}" for suffix in "jpg jpeg jpe jfif png bmp gif tif tiff webp ppm pgm pbm jp2 avif heic heif jxl".split()
+)
+_ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+_LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_IMAGE_SUFFIXES)
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(_ARCHIVE_SUFFIXES) and path.is_file()
+
+
+def is_litter(name: str) -> bool:
+    """What operating systems and tools leave behind."""
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def children(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not is_litter(path.name))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as entries:
+        return sorted(Path(entry) for entry in entries if entry.is_dir() and not is_litter(entry.name))
+
+
+def images_under(root: Path, report: bool = True) -> list[str]:
+    """The images below `root`, as sorted relative paths. Links are followed, but not in circles."""
+    images: list[str] = []
+    others: list[str] = []
+
+    def walk(folder: str, prefix: str, above: tuple[str, ...]) -> None:
+        if (real := os.path.realpath(folder)) in above:
+            return
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if is_litter(entry.name):
+                    continue
+                if entry.is_dir():
+                    walk(entry.path, f"{prefix}{entry.name}/", (*above, real))
+                else:
+                    (images if is_image(entry.name) else others).append(prefix + entry.name)
+
+    walk(str(root), "", ())
+    if others and report:
+        say(f"Ignoring files in {root} that are not named as images: {some(sorted(others))}.")
+    return sorted(images)
+
+
+@contextmanager
+def read_archive(path: Path) -> Iterator[tuple[tarfile.TarFile, Iterator[tarfile.TarInfo]]]:
+    """One pass over the files of a tar, compressed or not, whatever its name says. Nothing is extracted."""
+    try:
+        with (
+            path.open("rb") as file,
+            tarfile.open(fileobj=file, mode="r:*") as archive,
+            progress(f"Reading {path.name}", path.stat().st_size) as advance,
+        ):
+
+            def members() -> Iterator[tarfile.TarInfo]:
+                done = 0
+                while member := archive.next():
+                    archive.members.clear()  # type: ignore[attr-defined]  # or it keeps a million of them
+                    if member.isfile() and not any(is_litter(part) for part in Path(member.name).parts):
+                        yield member
+                    advance(file.tell() - done)
+                    done = file.tell()
+                # tarfile takes a cut or damaged header for the end, so look for the real end marker.
+                archive.fileobj.seek(archive.offset)
+                if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                    raise EOFError("it ends early")
+
+            yield archive, members()
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise StreamsError(f"{path} is not a whole tar archive ({reason}). Download it again.") from None
+
+
+def read_member(archive: tarfile.TarFile, member: tarfile.TarInfo, limit: int) -> bytes:
+    if member.size > limit:
+        raise StreamsError(f"{member.name} in {archive.name} is past the limit of {limit // 2**20} MiB.")
+    file = archive.extractfile(member)
+    assert file
+    return file.read()

@@ -1,0 +1,134 @@
+"""Rendering each image that a plan needs, once, on all cores, into files that survive a killed build."""
+
+import hashlib
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from itertools import accumulate, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import loky
+import numpy as np
+
+from streams.errors import StreamsError
+from streams.plan import Domain, Item
+from streams.progress import progress
+from streams.render import Picture, Rendering
+from streams.sources import Source
+from streams.store.index import Location
+from streams.store.workspace import write_atomically
+
+CHUNK_IMAGES = 256
+PROCESS_WORTHY_PIXELS = 30_000_000  # less work than this is done before worker processes have started
+
+_ENTRY = np.dtype([("size", "<u4"), ("sha256", "V32")])  # a chunk is a table of these, then the images
+
+
+class Job(NamedTuple):
+    """One picture and the items made from it."""
+
+    picture: Picture
+    items: list[Item]
+
+
+class StagedImages:
+    def __init__(self) -> None:
+        self.locations: dict[Item, Location] = {}
+        self._chunks: list[str] = []
+
+    def add(self, chunk: Path, items: Sequence[Item]) -> None:
+        table = np.fromfile(chunk, _ENTRY, len(items))
+        offsets = accumulate(table["size"].tolist(), initial=table.nbytes)
+        for item, offset, (size, sha256) in zip(items, offsets, table.tolist(), strict=False):
+            self.locations[item] = Location(len(self._chunks), offset, size, sha256.hex())
+        self._chunks.append(str(chunk))
+
+    def read(self, item: Item) -> bytes:
+        chunk, offset, size, _ = self.locations[item]
+        with open(self._chunks[chunk], "rb", buffering=0) as file:
+            file.seek(offset)
+            return file.read(size)
+
+
+def group_items(plan: Sequence[Domain], source: Source) -> list[list[Item]]:
+    """The plan's distinct items, with those that are made from one picture together."""
+    groups: dict[object, list[Item]] = {}
+    for item in dict.fromkeys(item for domain in plan for item in domain.pool + domain.holdout):
+        groups.setdefault(item.source_id if source.rendering.corrupt else item, []).append(item)
+    return list(groups.values())
+
+
+def make_job(items: list[Item], source: Source) -> Job:
+    return Job(source.picture(items[0].shift, items[0].source_id), items)
+
+
+def render_job(job: Job, rendering: Rendering, seed: int) -> list[bytes]:
+    return rendering.render(job.picture, job.items[0].source_id, [item.shift for item in job.items], seed)
+
+
+def stage(groups: list[list[Item]], source: Source, seed: int, folder: Path, workers: int) -> StagedImages:
+    staged, rendering = StagedImages(), source.rendering
+    total = sum(map(len, groups))
+    pending: deque[tuple[Future[Path], list[Item]]] = deque()
+    with _executor(rendering, total, workers) as executor, progress("Preparing images", total) as advance:
+
+        def collect() -> None:
+            future, items = pending.popleft()
+            staged.add(future.result(), items)
+            advance(len(items))
+
+        try:
+            for jobs in _chunks(groups, source):
+                future = executor.submit(_render_chunk, jobs, rendering, seed, folder)
+                pending.append((future, [item for job in jobs for item in job.items]))
+                if len(pending) > 3 * workers:  # jobs hold pixels, so only a few may wait
+                    collect()
+            while pending:
+                collect()
+        except loky.BrokenProcessPool:
+            raise StreamsError("A worker died, most likely out of memory. Try fewer --workers.") from None
+    return staged
+
+
+def _chunks(groups: list[list[Item]], source: Source) -> Iterator[list[Job]]:
+    jobs = (make_job(items, source) for items in groups)
+    while chunk := list(islice(jobs, max(1, CHUNK_IMAGES // len(groups[0])))):
+        yield chunk
+
+
+def _render_chunk(jobs: list[Job], rendering: Rendering, seed: int, folder: Path) -> Path:
+    """The chunk is named after all it depends on, so a resumed build notices a source that has changed."""
+    name = hashlib.sha256(repr((rendering, rendering.encoder, seed)).encode())
+    for picture, items in jobs:
+        stat = picture.data.stat() if isinstance(picture.data, Path) and picture.data.exists() else None
+        name.update(repr((items, picture.name, stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))).encode())
+        name.update(b"" if isinstance(picture.data, Path) else picture.encoded())
+    path = folder / f"{name.hexdigest()}.images"
+    if not path.exists():
+        images = [image for job in jobs for image in render_job(job, rendering, seed)]
+        table = np.array([(len(image), hashlib.sha256(image).digest()) for image in images], _ENTRY)
+        write_atomically(path, b"".join([table.tobytes(), *images]))
+    return path
+
+
+def _executor(rendering: Rendering, images: int, workers: int) -> Executor:
+    pixels = images * max(rendering.size[0] * rendering.size[1], 64 * 64)
+    if rendering.fit == "copy" or workers == 1 or pixels < PROCESS_WORTHY_PIXELS:
+        return ThreadPoolExecutor(1)
+    # loky, unlike the standard pool, needs no `if __name__ == "__main__"` in the caller's script.
+    return loky.ProcessPoolExecutor(workers, initializer=exit_with_parent, initargs=(os.getpid(),))
+
+
+def exit_with_parent(parent: int) -> None:
+    """A worker of a killed process would otherwise live on."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

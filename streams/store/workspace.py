@@ -1,0 +1,101 @@
+"""Writing a benchmark folder so that, whenever the process dies, it holds a whole benchmark or none."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from rich.filesize import decimal
+
+from streams.errors import StreamsError, some
+from streams.store.card import CARD, render_card
+from streams.store.manifest import MANIFEST, Manifest
+
+UNFINISHED = ".unfinished"
+
+
+class Workspace:
+    """A hidden folder inside the output. Files are made under `tree`, then moved into place, the manifest last."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.root = out / UNFINISHED
+        self.scratch = self.root / "work"
+        self.tree = self.scratch / "tree"
+        self._claimed = self.root / "claimed"  # manifests of the files in `out` that are ours to replace
+
+    def existing(self) -> Manifest | None:
+        """The benchmark already in the folder. A folder that holds anything else is refused."""
+        if self.out.exists() and not self.out.is_dir():
+            raise StreamsError(f"{self.out} is a file. Choose another --out.")
+        if (self.out / MANIFEST).exists():
+            try:
+                return Manifest.read(self.out / MANIFEST)
+            except StreamsError as error:
+                raise StreamsError(f"{error}\nRemove {self.out}, or choose another --out.") from None
+        if not self._claimed.exists() and (others := sorted(p.name for p in self.out.glob("[!.]*"))):
+            raise StreamsError(f"{self.out} holds other files ({some(others)}). Choose an empty or new --out.")
+        return None
+
+    def require_space(self, needed: int) -> None:
+        done = sum(path.stat().st_size for path in self.scratch.rglob("*") if path.is_file())
+        if needed - done > (free := shutil.disk_usage(nearest_folder(self.out)).free):
+            raise StreamsError(
+                f"This needs about {decimal(needed - done)} in {self.out}, but only {decimal(free)} is free.\n"
+                "Free some space, choose another --out, or use fewer domains or --layout compact."
+            )
+
+    @contextmanager
+    def open(self, job: str) -> Iterator[None]:
+        """Lock the folder, keeping unfinished work only if it belongs to the same job."""
+        created = not self.out.exists()
+        self.root.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.root / "lock").acquire(timeout=0)
+        except Timeout:
+            raise StreamsError(f"Another process is writing {self.out}. Wait for it to end.") from None
+        try:
+            with lock:
+                marker = self.scratch / "job"
+                if not marker.exists() or marker.read_text() != job:
+                    shutil.rmtree(self.scratch, ignore_errors=True)
+                self.tree.mkdir(parents=True, exist_ok=True)
+                marker.write_text(job)
+                yield
+        except StreamsError:
+            if not self._claimed.exists() and not any(self.tree.iterdir()):
+                shutil.rmtree(self.root)
+                if created:
+                    self.out.rmdir()
+            raise
+        shutil.rmtree(self.root)
+
+    def commit(self, manifest: Manifest) -> None:
+        """Replace what an earlier benchmark had in the folder, and nothing else, with the files under `tree`."""
+        self._claimed.mkdir(exist_ok=True)
+        if (self.out / MANIFEST).exists():
+            os.replace(self.out / MANIFEST, self._claimed / "replaced.json")
+        for claim in self._claimed.glob("*.json"):
+            for path in Manifest.read(claim).files:
+                (self.out / path).unlink(missing_ok=True)
+                with suppress(OSError):
+                    (self.out / path).parent.rmdir()
+        write_atomically(self._claimed / "moving.json", manifest.dumps().encode())
+        for path in manifest.files:
+            if (self.tree / path).exists():  # a partial download has only some domains
+                (self.out / path).parent.mkdir(exist_ok=True)
+                os.replace(self.tree / path, self.out / path)
+        (self.out / CARD).write_text(render_card(manifest), encoding="utf-8", newline="\n")
+        os.replace(self._claimed / "moving.json", self.out / MANIFEST)
+
+
+def nearest_folder(path: Path) -> Path:
+    return next(folder for folder in (path, *path.absolute().parents) if folder.is_dir())
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_bytes(data)
+    os.replace(partial, path)
