@@ -1,0 +1,33 @@
+"""Test-time adaptation methods, each with or without logit adjustment, and a runner for `streams` benchmarks."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from adapters.errors import AdaptersError
+
+if TYPE_CHECKING:
+    from adapters.core.adapter import Adapter
+    from adapters.core.learner import Learner
+    from adapters.core.losses import entropy
+    from adapters.methods import METHODS, create
+    from adapters.models import load_model
+    from adapters.runs.runner import run
+
+__all__ = ["METHODS", "Adapter", "AdaptersError", "Learner", "create", "entropy", "load_model", "run"]
+
+# Imported on first use, so that without torch the command can still say what to install.
+_HOMES = {
+    "Adapter": "core.adapter",
+    "Learner": "core.learner",
+    "entropy": "core.losses",
+    "METHODS": "methods",
+    "create": "methods",
+    "load_model": "models",
+    "run": "runs.runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'adapters' has no attribute {name!r}")
+    return getattr(import_module(f"adapters.{_HOMES[name]}"), name)

@@ -2,6 +2,8 @@
 
 from streams.benchmark import Benchmark, load
 from streams.builder import build, estimate_size
+from streams.calibration import clean_images
+from streams.console import progress
 from streams.corruptions import corrupt
 from streams.errors import StreamsError
 from streams.metrics import all_acc, evaluation_steps, pear
@@ -16,10 +18,12 @@ __all__ = [
     "StreamsError",
     "all_acc",
     "build",
+    "clean_images",
     "corrupt",
     "estimate_size",
     "evaluation_steps",
     "load",
     "pear",
+    "progress",
     "training_digits",
 ]

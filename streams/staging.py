@@ -16,7 +16,7 @@ import numpy as np
 
 from streams.errors import StreamsError
 from streams.plan import Domain, Item
-from streams.progress import progress
+from streams.console import progress
 from streams.render import Picture, Rendering
 from streams.sources import Source
 from streams.store.index import Location

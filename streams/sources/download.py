@@ -16,7 +16,7 @@ from filelock import FileLock
 from rich.filesize import decimal
 
 from streams.errors import StreamsError, some
-from streams.progress import progress, say
+from streams.console import progress, say
 from streams.sources.source import Request
 
 

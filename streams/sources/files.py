@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from streams.errors import StreamsError, some
-from streams.progress import progress, say
+from streams.console import progress, say
 
 # Some that Pillow cannot read are here too, so that they are reported rather than passed over.
 _IMAGE_SUFFIXES = tuple(

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from streams.errors import StreamsError, some
-from streams.progress import say
+from streams.console import say
 from streams.render import Picture
 from streams.sources.files import images_under, subfolders
 from streams.sources.ids import text

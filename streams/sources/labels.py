@@ -8,7 +8,7 @@ from functools import cache
 from importlib.resources import files
 
 from streams.errors import StreamsError, some
-from streams.progress import say
+from streams.console import say
 
 MAX_CLASSES = 100_000
 WNID = re.compile(r"n\d{8}(?!\d)", re.IGNORECASE)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streams.errors import StreamsError, some
-from streams.progress import say
+from streams.console import say
 from streams.render import Picture
 from streams.sources.files import children, images_under, is_image
 from streams.sources.ids import stem, text

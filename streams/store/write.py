@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from streams.plan import Domain, Item, fingerprint
-from streams.progress import Advance, progress
+from streams.console import Advance, progress
 from streams.store.index import IMAGES, ORDER, Location, write_index
 from streams.store.manifest import Description, DomainRecord, FileRecord, Manifest
 from streams.store.shards import Shards, shard_name

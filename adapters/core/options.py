@@ -1,0 +1,71 @@
+"""What can be set on a method, and the facts that its defaults follow."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+Family = Literal["imagenet", "cifar", "domainnet"]
+
+BATCH_SIZES: dict[Family, int] = {"imagenet": 64, "cifar": 200, "domainnet": 128}
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    precision: Literal["fp32", "bf16"] = "fp32"
+    compile: bool = False
+    seed: int = 0
+    family: Family | None = None  # whose published settings to follow; by default, judged from the input
+    batch_size: int | None = Field(None, ge=1)  # by default, that of the first batch
+
+
+class LearnerOptions(Options):
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    lr: float = Field(2.5e-4, ge=0)
+    momentum: float = Field(0.9, ge=0, lt=1)
+    nesterov: bool = False
+
+    logit_adjustment: bool = False
+    tau: float = Field(1.0, ge=0)
+    alpha: float = Field(0.1, ge=0, lt=1)
+    warmup: int = Field(0, ge=0)
+    prior: Literal["prediction", "softmax", "oracle"] = "prediction"
+
+    @field_validator("optimizer", mode="before")
+    @classmethod
+    def _any_case(cls, name: Any) -> Any:
+        return name.lower() if isinstance(name, str) else name
+
+
+@dataclass(frozen=True)
+class Setting:
+    family: Family
+    transformer: bool
+    classes: int
+    batch_size: int
+    cir: float | None
+
+    @property
+    def warmup(self) -> int:
+        """The paper's number of steps before logit adjustment begins."""
+        return 300 if (self.cir or 0) > 0.1 else 100 if self.transformer else 0
+
+    @property
+    def e0(self) -> float:
+        """The usual bound on a reliable sample's entropy."""
+        return 0.4 * math.log(self.classes)
+
+    @property
+    def optimizer(self) -> dict[str, Any]:
+        """TENT's published optimiser, which EATA, SAR and DeYO start from."""
+        if self.transformer:
+            return {"lr": 1e-3 * self.batch_size / 64}
+        if self.family == "cifar":
+            return {"optimizer": "adam", "lr": 1e-3}
+        return {"lr": 2.5e-4 * min(1, self.batch_size / 32), "nesterov": self.family == "domainnet"}
+
+
+def family_of(classes: int, image_size: tuple[int, ...]) -> Family:
+    return "cifar" if min(image_size) < 64 else "domainnet" if classes == 126 else "imagenet"

@@ -1,0 +1,83 @@
+"""A model's trained parameters as one vector θ, and the optimisers that move it.
+
+On one vector an update is a handful of kernels however many layers there are, a method's equations read as in
+its paper, and a step can be cancelled by a flag on the device. `torch.optim` would need the host to read that flag.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from adapters.core.options import LearnerOptions
+from adapters.errors import AdaptersError
+
+
+class Weights:
+    def __init__(self, model: nn.Module, trained: Iterable[nn.Parameter]) -> None:
+        chosen = set(trained)
+        self.named = {name: parameter for name, parameter in model.named_parameters() if parameter in chosen}
+        self._parameters = list(self.named.values())
+        if any(parameter.dtype not in (torch.float32, torch.float64) for parameter in self._parameters):
+            raise AdaptersError(
+                "Updates are too small for half-precision weights. Use model.float() and bf16 precision."
+            )
+        self.values = torch.cat([parameter.detach().flatten() for parameter in self._parameters])
+        self.source = self.values.clone()
+        model.requires_grad_(False)
+        for parameter, view in zip(self._parameters, self.split(self.values).values(), strict=True):
+            parameter.requires_grad_().data = view
+
+    def split(self, vector: Tensor) -> dict[str, Tensor]:
+        """Views of a vector like θ, by parameter name."""
+        parts = vector.split([parameter.numel() for parameter in self._parameters])
+        return {
+            name: part.view_as(parameter) for (name, parameter), part in zip(self.named.items(), parts, strict=True)
+        }
+
+    @torch.compiler.disable
+    def gradient(self, loss: Tensor, retain_graph: bool = False) -> Tensor:
+        parts = torch.autograd.grad(loss, self._parameters, retain_graph=retain_graph, materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts])
+
+    def check_attached(self) -> None:
+        if self._parameters[0].data_ptr() != self.values.data_ptr():
+            raise AdaptersError(
+                "The model was moved or given to another adapter after this one was created.\n"
+                "Move the model first, and give each adapter its own copy.deepcopy(model)."
+            )
+
+
+class Optimizer:
+    """SGD with momentum, or Adam, as `torch.optim` computes them."""
+
+    BETAS, EPSILON = (0.9, 0.999), 1e-8
+
+    def __init__(self, values: Tensor, options: LearnerOptions) -> None:
+        self._values, self._options = values, options
+        self.state = {"momentum": torch.zeros_like(values)}
+        if options.optimizer == "adam":
+            self.state |= {"square": torch.zeros_like(values), "steps": values.new_zeros((), dtype=torch.float64)}
+
+    def step(self, gradient: Tensor, when: Tensor | None = None) -> None:
+        """If the boolean `when` is false, neither θ nor the optimiser's state changes."""
+        direction, state = self._adam(gradient) if self._options.optimizer == "adam" else self._sgd(gradient)
+        self._values.sub_(direction if when is None else torch.where(when, direction, 0), alpha=self._options.lr)
+        for name, value in state.items():
+            self.state[name].copy_(value if when is None else torch.where(when, value, self.state[name]))
+
+    def clear(self) -> None:
+        for value in self.state.values():
+            value.zero_()
+
+    def _sgd(self, gradient: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        momentum = gradient.add(self.state["momentum"], alpha=self._options.momentum)
+        direction = gradient.add(momentum, alpha=self._options.momentum) if self._options.nesterov else momentum
+        return direction, {"momentum": momentum}
+
+    def _adam(self, gradient: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        (first, second), steps = self.BETAS, self.state["steps"] + 1
+        momentum = self.state["momentum"].lerp(gradient, 1 - first)
+        square = self.state["square"].lerp(gradient.square(), 1 - second)
+        direction = momentum / (1 - first**steps) / ((square / (1 - second**steps)).sqrt() + self.EPSILON)
+        return direction, {"momentum": momentum, "square": square, "steps": steps}

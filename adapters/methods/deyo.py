@@ -1,0 +1,69 @@
+"""DeYO (Lee et al. 2024): learn from confident samples whose prediction depends on the object's shape."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from adapters.core.layers import norm_affines
+from adapters.core.learner import Learner
+from adapters.core.losses import entropy, masked_mean
+from adapters.core.options import LearnerOptions, Setting
+
+
+class Deyo(Learner):
+    class Options(LearnerOptions):
+        e0: float = Field(0, ge=0)
+        entropy_margin: float = Field(0, ge=0)
+        plpd_threshold: float = 0.2
+        patch_grid: int = Field(4, ge=1)
+
+    def trainable(self) -> list[nn.Parameter]:
+        return norm_affines(self.model, lower_only=True)
+
+    def defaults(self, setting: Setting) -> dict[str, Any]:
+        return setting.optimizer | {
+            "e0": setting.e0,
+            "entropy_margin": 0.5 * math.log(setting.classes),
+            "plpd_threshold": 0.3 if setting.family == "imagenet" and not setting.transformer else 0.2,
+        }
+
+    def adapt(self, images: Tensor) -> Tensor:
+        logits = self.network(images)
+        adjusted = self.adjust(logits)
+        # Real indexing, though it waits for the device: the shuffled images have their own batch statistics.
+        rows = (entropy(adjusted) < self.options.entropy_margin).nonzero()[:, 0]
+        if len(rows) < self.network.smallest_batch:
+            return logits
+
+        with torch.no_grad():
+            shuffled = shuffle_tiles(images[rows], self.permutations(rows), self.options.patch_grid)
+            confidence, predicted = adjusted[rows].softmax(1).max(1)
+            plpd = confidence - self.adjust(self.network(shuffled)).softmax(1).gather(1, predicted[:, None])[:, 0]
+
+        entropies, selected = entropy(adjusted[rows]), plpd > self.options.plpd_threshold
+        weights = torch.exp(self.options.e0 - entropies.detach()) + torch.exp(plpd)
+        self.descend(masked_mean(weights * entropies, selected), when=selected.any())
+        return logits
+
+    def permutations(self, rows: Tensor) -> Tensor:
+        """An order of the tiles for each of these rows of the batch."""
+        draws = torch.rand(len(rows), self.options.patch_grid**2, generator=self.generator())
+        return draws.argsort(1).to(self.device)
+
+
+def shuffle_tiles(images: Tensor, permutations: Tensor, grid: int) -> Tensor:
+    """Tile j of image i becomes its tile `permutations[i, j]`, counting row by row."""
+    count, channels, *size = images.shape
+    height, width = (side // grid for side in size)
+    images = _resize(images, [height * grid, width * grid])
+    tiles = images.reshape(count, channels, grid, height, grid, width).permute(0, 2, 4, 1, 3, 5).flatten(1, 2)
+    tiles = tiles[torch.arange(count, device=images.device)[:, None], permutations]
+    return _resize(tiles.unflatten(1, (grid, grid)).permute(0, 3, 1, 4, 2, 5).reshape(images.shape), size)
+
+
+def _resize(images: Tensor, size: list[int]) -> Tensor:
+    return images if list(images.shape[2:]) == size else F.interpolate(images, size, mode="bilinear", antialias=True)

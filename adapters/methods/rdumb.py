@@ -1,0 +1,28 @@
+"""RDumb (Press et al. 2023): ETA, started afresh at fixed intervals."""
+
+from typing import Any
+
+from pydantic import Field
+from torch import Tensor
+
+from adapters.core.options import Setting
+from adapters.methods.eata import Eta
+
+
+class Rdumb(Eta):
+    class Options(Eta.Options):
+        reset_every: int = Field(1000, ge=1)
+
+    def defaults(self, setting: Setting) -> dict[str, Any]:
+        defaults = super().defaults(setting)
+        if setting.transformer:
+            defaults |= {"lr": 2.5e-4, "nesterov": True}
+        return defaults | ({"cosine_margin": 0.4} if setting.family == "cifar" else {})
+
+    def adapt(self, images: Tensor) -> Tensor:
+        # Before the next batch rather than after the last, so that a hold-out scored between sees what was learnt.
+        if self.steps % self.options.reset_every == 0:
+            self.weights.values.copy_(self.weights.source)
+            self.optimizer.clear()
+            self.average.zero_()
+        return super().adapt(images)

@@ -1,0 +1,13 @@
+"""TENT (Wang et al. 2021): minimise the entropy of the predictions."""
+
+from torch import Tensor
+
+from adapters.core.learner import Learner
+from adapters.core.losses import entropy
+
+
+class Tent(Learner):
+    def adapt(self, images: Tensor) -> Tensor:
+        logits = self.network(images)
+        self.descend(entropy(self.adjust(logits)).mean())
+        return logits

@@ -1,0 +1,1 @@
+"""Running one method on one benchmark."""

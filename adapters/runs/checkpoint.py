@@ -1,0 +1,46 @@
+"""What a killed run needs to go on: the adapter's state and the measurements so far, in one file."""
+
+import os
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from adapters.runs.result import DomainResult, Trace
+
+CHECKPOINT = "checkpoint.safetensors"
+
+
+class Progress(BaseModel):
+    key: str
+    finished: dict[str, DomainResult] = {}
+    current: Trace = Trace()
+    seconds: float = 0
+
+
+def save_checkpoint(out: Path, progress: Progress, state: dict[str, Tensor]) -> None:
+    text = torch.frombuffer(bytearray(progress.model_dump_json().encode()), dtype=torch.uint8)
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()} | {".progress": text}
+    write_atomically(out / CHECKPOINT, safetensors.torch.save(tensors))
+
+
+def load_checkpoint(out: Path, key: str) -> tuple[Progress, dict[str, Tensor]] | None:
+    """None unless there is a whole checkpoint of this very run."""
+    try:
+        state = safetensors.torch.load((out / CHECKPOINT).read_bytes())
+        progress = Progress.model_validate_json(state.pop(".progress").numpy().tobytes())
+    except (FileNotFoundError, safetensors.SafetensorError, KeyError, ValidationError):
+        return None
+    return (progress, state) if progress.key == key else None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.part")
+    with partial.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())  # a sweep must survive losing the machine, not only the process
+    partial.replace(path)

@@ -1,0 +1,74 @@
+"""Batches on the device. Each distinct image is decoded once if all fit the budget, and prefetched if not."""
+
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import streams
+
+PREFETCHED_BATCHES = 4
+
+# Decoded pools outlive a run, so that the next runs of a sweep in this process find them.
+_decoded: OrderedDict[Hashable, Tensor] = OrderedDict()
+
+
+class Feed:
+    """`key` names the samples' content. `budget` is the most bytes of images that this process may keep."""
+
+    def __init__(self, samples: streams.Samples, key: Hashable, device: torch.device, budget: int) -> None:
+        self._samples, self._device = samples, device
+        self._order = torch.from_numpy(samples.order.astype(np.int64)).to(device)
+        self.labels = torch.from_numpy(samples.labels).to(device)
+        self._pool = _pool(samples, (key, device), device, budget) if decoded_bytes(samples) <= budget else None
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def batches(self, spans: Iterable[slice]) -> Iterator[Tensor]:
+        if self._pool is not None:
+            return (as_input(self._pool[self._order[span]]) for span in spans)
+        return (as_input(pixels.to(self._device, non_blocking=True)) for pixels in self._prefetched(spans))
+
+    def _prefetched(self, spans: Iterable[slice]) -> Iterator[Tensor]:
+        def decode(span: slice) -> Tensor:
+            pixels = torch.from_numpy(self._samples.decode(self._samples.order[span]))
+            return pixels.pin_memory() if self._device.type == "cuda" else pixels
+
+        waiting: deque[Future[Tensor]] = deque()
+        with ThreadPoolExecutor(1) as thread:
+            for span in spans:
+                waiting.append(thread.submit(decode, span))
+                if len(waiting) > PREFETCHED_BATCHES:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+
+
+def as_input(pixels: Tensor) -> Tensor:
+    """uint8 N×H×W×3 as float N×3×H×W in [0, 1]. It is channels-last already, so nothing is rearranged."""
+    return pixels.permute(0, 3, 1, 2) / 255
+
+
+def decoded_bytes(samples: streams.Samples) -> int:
+    return samples.distinct * 3 * samples.image_size[0] * samples.image_size[1]
+
+
+def batch_spans(length: int, size: int, smallest: int) -> list[slice]:
+    """A last batch too small for the model's batch statistics joins the one before it."""
+    starts = list(range(0, length, size))
+    if len(starts) > 1 and length - starts[-1] < smallest:
+        starts.pop()
+    return list(map(slice, starts, [*starts[1:], length]))
+
+
+def _pool(samples: streams.Samples, key: Hashable, device: torch.device, budget: int) -> Tensor:
+    if key not in _decoded:
+        while _decoded and sum(pool.nbytes for pool in _decoded.values()) + decoded_bytes(samples) > budget:
+            _decoded.popitem(last=False)
+        _decoded[key] = torch.from_numpy(samples.decode()).to(device)
+    _decoded.move_to_end(key)
+    return _decoded[key]

@@ -1,0 +1,48 @@
+"""What a run is asked to do."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from adapters.errors import AdaptersError
+
+
+class RunSpec(BaseModel):
+    """The options of `adapters run`, under the same names. `options` holds the method's, such as `lr` and `tau`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    benchmark: str
+    model: str
+    weights: Path | None = None
+    method: str
+    la: bool = False
+    options: dict[str, Any] = {}
+    domains: tuple[str, ...] = ()
+    batch_size: int | None = Field(None, ge=1)
+    eval_points: int = Field(20, ge=1)
+    holdout_stats: Literal["holdout", "stream"] = "holdout"
+    clean_images: Path | None = None
+    drift: bool = False
+    device: str = "auto"
+    precision: Literal["fp32", "bf16"] = "fp32"
+    compile: bool = False
+    memory: float | None = Field(None, ge=0)  # GB of decoded images to keep on the device
+    seed: int = 0
+
+    @classmethod
+    def parse(cls, **given: Any) -> Self:
+        """Whatever is not a field here is an option of the method."""
+        given = {name: value for name, value in given.items() if value is not None}
+        if "logit_adjustment" in given:
+            given["la"] = given.pop("logit_adjustment")
+        options = given.pop("options", {}) | {
+            name: value for name, value in given.items() if name not in cls.model_fields
+        }
+        if clash := sorted(set(options) & {*cls.model_fields, "logit_adjustment", "cir", "visible_classes"}):
+            raise AdaptersError(f"{clash[0]} is not an option of the method. Use the run's own flag, if it has one.")
+        try:
+            return cls(**{name: value for name, value in given.items() if name in cls.model_fields}, options=options)
+        except ValidationError as error:
+            raise AdaptersError.invalid("run setting", error) from None
