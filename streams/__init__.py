@@ -3,13 +3,14 @@
 from streams.benchmark import Benchmark, load
 from streams.builder import build, estimate_size
 from streams.calibration import clean_images
-from streams.console import progress
+from streams.console import progress, run_command
 from streams.corruptions import corrupt
 from streams.errors import StreamsError
 from streams.metrics import all_acc, evaluation_steps, pear
 from streams.samples import Samples
 from streams.settings import Settings
 from streams.sources.arrays import training_digits
+from streams.verification import verify
 
 __all__ = [
     "Benchmark",
@@ -25,5 +26,7 @@ __all__ = [
     "load",
     "pear",
     "progress",
+    "run_command",
     "training_digits",
+    "verify",
 ]

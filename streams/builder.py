@@ -14,9 +14,9 @@ import loky
 from rich.filesize import decimal
 
 from streams.benchmark import Benchmark
+from streams.console import say
 from streams.errors import StreamsError
 from streams.plan import Domain, Item, fingerprint, make_plan
-from streams.console import say
 from streams.settings import Settings
 from streams.sources import Request, Source, open_source
 from streams.staging import StagedImages, group_items, make_job, render_job, stage

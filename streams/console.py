@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import Progress
 
+from streams.errors import StreamsError
+
 Advance = Callable[[float], None]
 LOG_SECONDS = 10
 
@@ -32,3 +34,15 @@ def progress(label: str, total: float) -> Iterator[Advance]:
                 say(f"{label}: {bar.tasks[0].percentage:.0f}%")
 
         yield advance
+
+
+def run_command(app: Callable[[], object]) -> None:
+    """Run a command line. An error that the user can mend ends it with a short message and no traceback."""
+    try:
+        app()
+    except StreamsError as error:
+        say(f"Error: {error}")
+        raise SystemExit(1) from None
+    except OSError as error:
+        say(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error.strerror or error}.")
+        raise SystemExit(1) from None

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import loky
 import numpy as np
 
+from streams.console import progress
 from streams.errors import StreamsError
 from streams.plan import Domain, Item
-from streams.console import progress
 from streams.render import Picture, Rendering
 from streams.sources import Source
 from streams.store.index import Location

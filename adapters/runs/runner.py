@@ -26,7 +26,6 @@ from adapters.runs.feed import as_input
 from adapters.runs.result import RESULT, BenchmarkRecord, DomainResult, Result, Scores, Trace
 from adapters.runs.spec import RunSpec
 
-
 LOCK_SECONDS = 5  # a killed run takes a moment to let go
 
 

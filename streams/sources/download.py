@@ -15,8 +15,8 @@ import tenacity
 from filelock import FileLock
 from rich.filesize import decimal
 
-from streams.errors import StreamsError, some
 from streams.console import progress, say
+from streams.errors import StreamsError, some
 from streams.sources.source import Request
 
 

@@ -7,12 +7,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from streams.errors import StreamsError, some
 from streams.console import progress, say
+from streams.errors import StreamsError, some
 
 # Some that Pillow cannot read are here too, so that they are reported rather than passed over.
 _IMAGE_SUFFIXES = tuple(
-    f".{suffix}" for suffix in "jpg jpeg jpe jfif png bmp gif tif tiff webp ppm pgm pbm jp2 avif heic heif jxl".split()
+    f".{suffix}"
+    for suffix in [
+        "jpg",
+        "jpeg",
+        "jpe",
+        "jfif",
+        "png",
+        "bmp",
+        "gif",
+        "tif",
+        "tiff",
+        "webp",
+        "ppm",
+        "pgm",
+        "pbm",
+        "jp2",
+        "avif",
+        "heic",
+        "heif",
+        "jxl",
+    ]
 )
 _ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from streams.errors import StreamsError, some
 from streams.console import say
+from streams.errors import StreamsError, some
 from streams.render import Picture
 from streams.sources.files import images_under, subfolders
 from streams.sources.ids import text

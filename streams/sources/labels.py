@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
-from streams.errors import StreamsError, some
 from streams.console import say
+from streams.errors import StreamsError, some
 
 MAX_CLASSES = 100_000
 WNID = re.compile(r"n\d{8}(?!\d)", re.IGNORECASE)

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from streams.errors import StreamsError, some
 from streams.console import say
+from streams.errors import StreamsError, some
 from streams.render import Picture
 from streams.sources.files import children, images_under, is_image
 from streams.sources.ids import stem, text

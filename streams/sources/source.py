@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from streams.console import say
 from streams.corruptions import BENCHMARK, CORRUPTIONS
 from streams.errors import StreamsError, some
 from streams.plan import Catalogue
-from streams.console import say
 from streams.render import Picture, Rendering
 from streams.settings import Settings, Shift
 from streams.sources.labels import LabelSpace

@@ -9,8 +9,8 @@ from typing import Protocol
 import numpy as np
 from pydantic import TypeAdapter
 
-from streams.plan import Domain, Item, fingerprint
 from streams.console import Advance, progress
+from streams.plan import Domain, Item, fingerprint
 from streams.store.index import IMAGES, ORDER, Location, write_index
 from streams.store.manifest import Description, DomainRecord, FileRecord, Manifest
 from streams.store.shards import Shards, shard_name
@@ -28,12 +28,12 @@ class Images(Protocol):
     def read(self, item: Item) -> bytes: ...
 
 
+def content_of(domain: Domain, images: Images) -> bytes:
+    return "".join([domain.digest, *(images.locations[item].sha256 for item in domain.pool + domain.holdout)]).encode()
+
+
 def content_digest(plan: Sequence[Domain], images: Images) -> str:
-    digest = hashlib.sha256()
-    for domain in plan:
-        hashes = [images.locations[item].sha256 for item in domain.pool + domain.holdout]
-        digest.update("".join([domain.digest, *hashes]).encode())
-    return digest.hexdigest()
+    return hashlib.sha256(b"".join(content_of(domain, images) for domain in plan)).hexdigest()
 
 
 def lay_out(domain: Domain, images: Images, description: Description) -> list[tuple[str, list[Item], Shards]]:

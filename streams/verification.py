@@ -1,0 +1,87 @@
+"""Checking a benchmark against its manifest and against the protocol."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from streams.benchmark import Benchmark
+from streams.console import progress
+from streams.errors import StreamsError
+from streams.plan import Domain
+from streams.store.shards import shard_name
+from streams.store.stored import StoredImages
+from streams.store.write import content_of, lay_out
+
+_UNBALANCED = ("gradual", "mixed", "online_imbalance", "long_tailed")
+
+
+def verify(benchmark: Benchmark) -> None:
+    """Raise a `StreamsError` that names what is wrong, if anything is."""
+    faults: list[str] = []
+    held: set[str] = set()
+    streamed: set[str] = set()
+    content = hashlib.sha256()
+    with progress("Verifying", len(benchmark.domains)) as advance:
+        for name in benchmark.domains:
+            try:
+                stored = StoredImages(benchmark, [name])  # which checks every file's size and hash
+                (domain,) = stored.plan
+                faults += [*_shard_faults(benchmark, domain, stored), *_plan_faults(benchmark, domain)]
+                held |= {item.source_id for item in domain.holdout}
+                streamed |= {item.source_id for item in domain.pool}
+                content.update(content_of(domain, stored))
+            except StreamsError as error:
+                faults.append(str(error))
+            advance(1)
+    if leaked := held & streamed:
+        faults.append(f"Image {min(leaked)} is in both a stream and a hold-out.")
+    whole = len(benchmark.domains) == len(benchmark.manifest.domains)
+    if whole and not faults and content.hexdigest() != benchmark.manifest.content:
+        faults.append(f"The images in {benchmark.path} are not those that its manifest's content digest covers.")
+    if faults:
+        raise StreamsError("\n".join(faults))
+
+
+def _shard_faults(benchmark: Benchmark, domain: Domain, stored: StoredImages) -> Iterator[str]:
+    """Our reader trusts the index and stock readers the shards, so the shards must be what the index implies."""
+    manifest = benchmark.manifest
+    contents = {
+        f"{domain.name}/{shard_name(split, number)}": shards.content(number)
+        for split, _, shards in lay_out(domain, stored, manifest)
+        for number in range(len(shards))
+    }
+    with ThreadPoolExecutor() as threads:
+        for path, sha256 in zip(contents, threads.map(_sha256, contents.values()), strict=True):
+            if path not in manifest.files or manifest.files[path].sha256 != sha256:
+                yield f"{benchmark.path / path} does not hold the samples that the index lists."
+    for file in sorted((benchmark.path / domain.name).glob("[!.]*.tar")):
+        if f"{domain.name}/{file.name}" not in contents:
+            yield f"{file} is not part of the benchmark, but stock readers would take it. Remove it."
+
+
+def _plan_faults(benchmark: Benchmark, domain: Domain) -> Iterator[str]:
+    labels = [item.label for item in domain.pool]
+    held = {item.label for item in domain.holdout}
+    if min(held) < 0 or max(held) >= len(benchmark.classes) or not domain.visible <= held:
+        yield f"The hold-out of {domain.name} lacks a visible class, or has a label outside the classes."
+    if len(set(domain.holdout)) < len(domain.holdout):
+        yield f"The hold-out of {domain.name} repeats an image."
+    for phase, part in zip(domain.phases, np.split(domain.order, [p.start for p in domain.phases[1:]]), strict=True):
+        repeats = defaultdict(list)
+        for index, count in Counter(part.tolist()).items():
+            repeats[labels[index]].append(count)
+        if not set(repeats) <= set(phase.visible):
+            yield f"The stream of {domain.name} shows class {min(set(repeats) - set(phase.visible))}, which is hidden."
+        counts = [[sum(repeats[label]) for label in phase.visible], *filter(None, repeats.values())]
+        if benchmark.manifest.settings.scenario not in _UNBALANCED and any(max(c) - min(c) > 1 for c in counts):
+            yield f"The stream of {domain.name} is not balanced: class or image counts differ by more than one."
+
+
+def _sha256(content: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in content:
+        digest.update(piece)
+    return digest.hexdigest()
