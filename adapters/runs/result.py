@@ -110,6 +110,16 @@ class Result(Scores):
     seconds: float
     domains: dict[str, DomainResult]
 
+    def table(self) -> str:
+        rows: dict[str, Scores] = {**self.domains, **({"average": self} if len(self.domains) > 1 else {})}
+        width = max(len("domain"), *map(len, rows))
+        headings = ("AllAcc", "PeAR", "visible", "hidden", "online", "updated")
+        lines = [f"{'domain':<{width}}" + "".join(f"{heading:>9}" for heading in headings)]
+        for name, scores in rows.items():
+            values = (getattr(scores, field) for field in Scores.model_fields)
+            lines.append(f"{name:<{width}}" + "".join(f"{'–':>9}" if v is None else f"{v:9.2f}" for v in values))
+        return "\n".join(lines + [f"Non-standard source: {reason}." for reason in self.benchmark.nonstandard])
+
     @classmethod
     def read(cls, path: Path) -> Self:
         try:

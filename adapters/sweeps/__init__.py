@@ -1,0 +1,1 @@
+"""Many runs from one recipe, on this machine or on a cluster."""
