@@ -1,4 +1,4 @@
-"""The small CIFAR-100 network of the recipes under cpu/. Use as: --model recipes/small_cnn.py:SmallCnn --weights FILE"""
+"""The small CIFAR-100 network of the recipes under cpu/. Its weights are in ../shared/data."""
 
 from torch import Tensor, nn
 

@@ -166,7 +166,7 @@ class Adapter:
         """Raise if any loss or logit was not finite. On a CPU every step does this; on a GPU it has to wait."""
         if self._shape and not self.finite:
             raise AdaptersError(
-                f"A loss or logit was not finite by step {self.steps + 1}. Lower the learning rate, or check the weights."
+                f"A loss or logit was not finite by step {self.steps + 1}. Lower --lr, or check the weights."
             )
 
     @property

@@ -18,7 +18,7 @@ from adapters.errors import AdaptersError
 
 
 class Learner(Adapter):
-    """A subclass writes `adapt` from three calls: `self.network(images)`, `self.adjust(logits)` and `self.descend(loss)`.
+    """A subclass writes `adapt` from three calls: `network(images)`, `adjust(logits)` and `descend(loss)`.
 
     `visible_classes` is needed only by the oracle prior.
     """

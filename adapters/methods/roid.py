@@ -1,4 +1,4 @@
-"""ROID (Marsden et al. 2024): weight samples by diversity and certainty, ensemble with the source, correct the prior."""
+"""ROID (Marsden et al. 2024): favour diverse, certain samples, ensemble with the source, correct the prior."""
 
 from typing import Any
 

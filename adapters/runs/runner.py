@@ -83,7 +83,7 @@ class Run:
         return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
 
     def execute(self, out: Path, advance: Callable[[float], None]) -> Result:
-        """`advance` is told of each image of the stream that is done."""
+        """Go on from any checkpoint in `out`, and write the result there. `advance` is told of images done."""
         progress, state = load_checkpoint(out, self.key) or (Progress(key=self.key), None)
         started = time.monotonic() - progress.seconds
         budget = machine.image_budget(self.device) if self.spec.memory is None else round(self.spec.memory * 1e9)
@@ -108,7 +108,10 @@ class Run:
             progress.finished[name] = DomainResult.of(progress.current, len(domain.stream))
             progress.current = Trace()
             del domain  # or its images would stay on the device beside the next domain's
-        return self._result(progress.finished, time.monotonic() - started)
+        result = self._result(progress.finished, time.monotonic() - started)
+        write_atomically(out / RESULT, result.model_dump_json(indent=1).encode())
+        (out / CHECKPOINT).unlink(missing_ok=True)
+        return result
 
     def _calibrate(self, domain: DomainRun) -> None:
         if self._clean is not None:
@@ -171,10 +174,7 @@ def execute(spec: RunSpec, out: Path, overwrite: bool = False, quiet: bool = Fal
                 (out / RESULT).replace(out / f"superseded-{hashlib.sha256(earlier.key.encode()).hexdigest()[:12]}.json")
             total = sum(ready.benchmark.manifest.domain(name).length for name in ready.domains)
             with nullcontext(lambda _: None) if quiet else streams.progress("Adapting", total) as advance:
-                result = ready.execute(out, advance)
-            write_atomically(out / RESULT, result.model_dump_json(indent=1).encode())
-            (out / CHECKPOINT).unlink(missing_ok=True)
-        return result, False
+                return ready.execute(out, advance), False
 
 
 def run(
