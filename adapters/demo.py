@@ -1,5 +1,6 @@
 """The paper's Figure 1 on real digits: TENT forgets on a one-class stream, and logit adjustment slows that."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,14 +30,17 @@ RUNS = {
 
 
 def demo(out: Path) -> None:
-    for name, visible in {"one_class": {"classes": [VISIBLE_DIGIT]}, "balanced": {"cir": 1}}.items():
-        streams.build("digits", out / name, domains=[NOISE], length=STEPS * BATCH_SIZE, layout="compact", **visible)
+    build = partial(streams.build, "digits", domains=[NOISE], length=STEPS * BATCH_SIZE, layout="compact")
+    build(out / "one_class", classes=[VISIBLE_DIGIT])
+    build(out / "balanced", cir=1)
 
     results, features = {}, {}
     holdout = streams.load(out / "one_class").holdout(NOISE)
     with streams.progress("Adapting", len(RUNS) * STEPS * BATCH_SIZE) as advance:
         for title, (benchmark, method, la, _, _) in RUNS.items():
-            spec = RunSpec(benchmark=str(out / benchmark), model="digits", method=method, la=la, batch_size=BATCH_SIZE)
+            spec = RunSpec.parse(
+                benchmark=str(out / benchmark), model="digits", method=method, la=la, batch_size=BATCH_SIZE
+            )
             folder = out / "runs" / f"{benchmark}-{method}{'+la' * la}"
             folder.mkdir(parents=True, exist_ok=True)
             run = Run(spec, torch.device("cpu"))
@@ -84,5 +88,7 @@ def _draw(results: dict[str, Result], features: dict[str, np.ndarray], labels: n
 
 def _scatter(axes: Axes, points: np.ndarray, before: np.ndarray, labels: np.ndarray) -> None:
     for (digit, colour), mean in zip(DRAWN_DIGITS.items(), before, strict=True):
-        axes.scatter(*points[labels == digit].T, s=12, color=colour, alpha=0.7, label=str(digit))
-        axes.scatter(*mean, s=90, marker="X", color=colour, edgecolor="black", zorder=3)
+        axes.scatter(
+            points[labels == digit, 0], points[labels == digit, 1], s=12, color=colour, alpha=0.7, label=str(digit)
+        )
+        axes.scatter(mean[0], mean[1], s=90, marker="X", color=colour, edgecolor="black", zorder=3)

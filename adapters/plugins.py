@@ -25,7 +25,7 @@ def load_plugin(reference: str) -> tuple[Any, str]:
         raise AdaptersError(f"Cannot import {where}. {first_line(error)}") from error
     if not hasattr(module, name):
         raise AdaptersError.unknown(f"name in {where}:", name, [n for n in vars(module) if not n.startswith("_")])
-    source = Path(module.__file__).read_bytes() if getattr(module, "__file__", None) else b""
+    source = Path(file).read_bytes() if (file := getattr(module, "__file__", None)) else b""
     return getattr(module, name), hashlib.sha256(source).hexdigest()
 
 

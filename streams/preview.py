@@ -64,7 +64,11 @@ class _Sheet:
                 size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
                 self.image.paste(image.resize(size, Image.Resampling.NEAREST), (x, top))  # smoothing would hide noise
                 self.text(
-                    x, top + TILE + 2, f"{label} {self._names[label]}"[:18], VISIBLE if label in visible else HIDDEN, 11
+                    x,
+                    top + TILE + 2,
+                    f"{label}: {self._names[label]}"[:18],
+                    VISIBLE if label in visible else HIDDEN,
+                    12,
                 )
 
     def histogram(self, labels: np.ndarray, top: int, title: str) -> None:

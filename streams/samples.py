@@ -85,7 +85,7 @@ class Samples:
         pixels = np.empty((len(wanted), *self.image_size, 3), np.uint8)
 
         def fill(row: int) -> None:
-            pixels[row] = self._open(wanted[row])
+            pixels[row] = np.asarray(self._open(wanted[row]))
 
         # Only the codec releases the GIL, and in a small image it is not the main cost.
         with ThreadPoolExecutor() as threads:

@@ -85,4 +85,4 @@ class View:
 def augment(images: Tensor, draws: torch.Generator, noise: torch.Generator | None = None) -> Tensor:
     """`draws` is on the CPU, and `noise`, for CoTTA's version, on the images' device."""
     view = View.draw(images.shape[2], images.shape[3], draws)
-    return view.apply(images, noise and torch.randn(images.shape, generator=noise, device=images.device))
+    return view.apply(images, torch.randn(images.shape, generator=noise, device=images.device) if noise else None)

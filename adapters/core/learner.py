@@ -25,6 +25,8 @@ class Learner(Adapter):
 
     Options: ClassVar[type[base.Options]] = base.LearnerOptions
     updates: Tensor  # how many steps learnt from their batch
+    _earlier_updates: Tensor
+    _updated: Tensor  # whether this step has
 
     def __init__(self, model: nn.Module, visible_classes: Sequence[int] | None = None, **options: Any) -> None:
         super().__init__(model, **options)
@@ -105,6 +107,6 @@ class Learner(Adapter):
         if self.adjustment and self.options.prior == "oracle" and self.adjustment.oracle is None:
             raise AdaptersError("The oracle prior needs visible_classes=[...].")
         self._observed = False
-        self._updated: Tensor = torch.zeros_like(self.finite)
+        self._updated = torch.zeros_like(self.finite)
         self._earlier_updates = self.updates
         self._generators.clear()

@@ -50,7 +50,7 @@ class DomainRun:
     def _adapt(self, spans: list[slice], trace: Trace) -> Iterator[int]:
         """Nothing is read back from the device until the last of these steps."""
         adjustment = self._learner.adjustment if self._learner else None
-        correct, similarities, phase = [], [], None
+        correct, similarities, phase = [], [], -1
         updates = self._updates()
         for span, images in zip(spans, self.stream.batches(spans), strict=True):
             if adjustment and phase != (phase := self._phase_at(span.start)):

@@ -122,6 +122,7 @@ class Run:
 
     def _result(self, domains: dict[str, DomainResult], seconds: float) -> Result:
         manifest, wanted = self.benchmark.manifest, self.adapter.calibration_images
+        calibration: str | None
         if self._clean is not None:
             calibration = f"{len(self._clean)} clean images, none in the hold-out"
         else:

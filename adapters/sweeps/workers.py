@@ -1,5 +1,6 @@
 """Where a sweep's runs execute: in local processes, or on a Ray cluster."""
 
+import logging
 import multiprocessing
 import os
 import queue
@@ -114,7 +115,7 @@ def run_on_ray(jobs: Sequence[Job], runs: Path, per_device: int, address: str) -
     except ModuleNotFoundError:
         raise AdaptersError('ray is not installed. In the checkout, run: pip install ".[ray]"') from None
     try:
-        ray.init(address, log_to_driver=False, logging_level="error")
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise AdaptersError(f"Cannot reach Ray at {address}. {first_line(error)}") from None
     try:

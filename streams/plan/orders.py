@@ -77,7 +77,8 @@ def online_imbalance(split: Split, visible: Sequence[int], length: int, settings
 
 def _shuffled(split: Split, counts: Mapping[int, int], seed: int, choice: str) -> np.ndarray:
     """Repeat each class's images evenly to reach its count, then sort by a hash of (id, repeat)."""
-    images, repeats = [], []
+    images: list[int] = []
+    repeats: list[int] = []
     for label, count in counts.items():
         images += split.members[label]
         repeats += even_shares(count, len(split.members[label]))

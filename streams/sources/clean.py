@@ -68,7 +68,7 @@ def _check_imagenet_numbers(listing: Listing, labels: list[int], space: LabelSpa
                 f"{name} has label {label}, but {wnids[0]} is ImageNet's class {actual}. Mend the labels."
             )
     present = set(labels)
-    numbered = not listing.classes and all(isinstance(x, int) or x.isdigit() for x in set(listing.labels))
+    numbered = not listing.classes and all(str(label).isdigit() for label in listing.labels)
     renumbered = len(present) < len(space.classes) and present == set(range(len(present)))
     if numbered and renumbered and not any(map(WNID.search, listing.names)):
         raise StreamsError(

@@ -91,17 +91,13 @@ def _label(row: Row, file: Path, space: LabelSpace) -> int:
 
 def _images(root: Path, domain: str, request: Request) -> tuple[Callable[[str], bool], Callable[[str], Picture]]:
     """Whether a listed path is there, and its picture."""
-    for folder in [root, root.absolute().parent, *subfolders(root)]:
-        if (folder / domain).is_dir():
-            return (
-                lambda path: (
-                    ".." not in path.split("/") and path.startswith(f"{domain}/") and (folder / path).is_file()
-                ),
-                lambda path: Picture(str(folder / path), folder / path),
-            )
-        if (file := folder / f"{domain}.zip").is_file():
-            break
-    else:
+    folders = [root.absolute().parent if root.name == domain else root, *subfolders(root)]
+    if tree := next((folder for folder in folders if (folder / domain).is_dir()), None):
+        return (
+            lambda path: ".." not in path.split("/") and path.startswith(f"{domain}/") and (tree / path).is_file(),
+            lambda path: Picture(str(tree / path), tree / path),
+        )
+    if not (file := next((zipped for folder in folders if (zipped := folder / f"{domain}.zip").is_file()), None)):
         raise StreamsError(f"{root} has neither {domain}/ nor {domain}.zip. Supply it, or choose others with --domain.")
     damaged = StreamsError(f"{file} is not a whole zip archive. Download it again.")
     try:

@@ -1,6 +1,7 @@
 """Finding images in trees and archives as people really have them."""
 
 import os
+import re
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -11,35 +12,13 @@ from streams.console import progress, say
 from streams.errors import StreamsError, some
 
 # Some that Pillow cannot read are here too, so that they are reported rather than passed over.
-_IMAGE_SUFFIXES = tuple(
-    f".{suffix}"
-    for suffix in [
-        "jpg",
-        "jpeg",
-        "jpe",
-        "jfif",
-        "png",
-        "bmp",
-        "gif",
-        "tif",
-        "tiff",
-        "webp",
-        "ppm",
-        "pgm",
-        "pbm",
-        "jp2",
-        "avif",
-        "heic",
-        "heif",
-        "jxl",
-    ]
-)
+_IMAGE = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|jp2|avif|hei[cf]|jxl)\Z", re.IGNORECASE)
 _ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 
 
 def is_image(name: str) -> bool:
-    return name.lower().endswith(_IMAGE_SUFFIXES)
+    return bool(_IMAGE.search(name))
 
 
 def is_archive(path: Path) -> bool:
@@ -114,7 +93,7 @@ def read_archive(path: Path) -> Iterator[tuple[tarfile.TarFile, Iterator[tarfile
 
 def read_member(archive: tarfile.TarFile, member: tarfile.TarInfo, limit: int) -> bytes:
     if member.size > limit:
-        raise StreamsError(f"{member.name} in {archive.name} is past the limit of {limit // 2**20} MiB.")
+        raise StreamsError(f"{member.name} in {archive.name!s} is past the limit of {limit // 2**20} MiB.")
     file = archive.extractfile(member)
     assert file
     return file.read()

@@ -43,22 +43,21 @@ def open_released(request: Request) -> Source | None:
         if not trees and not archives:
             return None
 
-    wanted = {Shift(name, s) for name in settings.domains or settings.domain_names for s in settings.severities}
-    spool = request.resources.enter_context(tempfile.TemporaryFile(dir=request.scratch)) if archives else None  # noqa: SIM115
+    wanted = set(settings.shifts) - set(trees)
     blocks: dict[Shift, Block] = {}
     held = set(trees)
     for archive in archives:
         holds = next((names for remote, names in ARCHIVES.items() if remote.name == archive.name), CORRUPTIONS)
-        if spool and (len(archives) == 1 or any(shift.name in holds for shift in wanted - set(trees))):
-            found, seen = _read_blocks(archive, wanted - set(trees), spool)
+        if len(archives) == 1 or any(shift.name in holds for shift in wanted):
+            spool = request.resources.enter_context(tempfile.TemporaryFile(dir=request.scratch))  # noqa: SIM115
+            found, seen = _read_blocks(archive, wanted, spool)
             blocks |= found
-            held |= set(found) | (seen - wanted if settings.domains or found or seen & wanted else set())
+            held |= seen
     if not held:
-        raise StreamsError(
-            f"{path} holds none of the 15 corruptions at severity {settings.severity} as "
-            "<corruption>/<severity>/<wnid>/<file>.\nName a --corruption or --severity it has; extract clean images first."
-        )
+        raise StreamsError(f"{path} holds none of the corruptions asked for. If it holds clean images, extract them.")
     shifts = request.shifts_among(held)
+    if unread := [shift.name for shift in shifts if shift not in trees and shift not in blocks]:
+        raise StreamsError(f"{path} holds only extra corruptions. Name them, as in --corruption {unread[0]}.")
     return _source({shift: blocks.get(shift) or _tree_block(trees[shift]) for shift in shifts})
 
 

@@ -106,9 +106,7 @@ def own_space(given: Sequence[str | int], images: Sequence[str], names: Sequence
     else:
         classes = _numbered_classes([as_number(token) or 0 for token in given], images)
         if sorted(tokens) != sorted(tokens, key=lambda token: as_number(token) or 0):
-            say(
-                "Class folders are numbers, so each number is the label. torchvision's ImageFolder would put 10 before 2."
-            )
+            say("Each class folder's number is its label. torchvision's ImageFolder would put 10 before 2.")
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise StreamsError(f"The source has {len(classes):,} class(es); a benchmark needs 2 to {MAX_CLASSES:,}.")
     return LabelSpace("the source", classes)
