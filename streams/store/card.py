@@ -1,10 +1,8 @@
 """The Hub dataset card. It is also what tells `datasets` which shards form which split."""
 
-from typing import Any
-
 from huggingface_hub import DatasetCardData
 
-from streams.store.manifest import Manifest
+from streams.store.manifest import MANIFEST, Manifest
 
 CARD = "README.md"
 
@@ -22,6 +20,17 @@ TERMS = {
     "folder": "The images are the publisher's own choice. Ask the publisher for their terms.",
 }
 
+# Its one config names a file that is absent meanwhile, so `datasets` fails rather than serve some of the shards.
+UNFINISHED_CARD = f"""\
+---
+viewer: false
+configs:
+- config_name: unfinished
+  data_files: {MANIFEST}
+---
+This benchmark is still being published. If that was interrupted, run `streams publish` again.
+"""
+
 _CITATION = """\
 @inproceedings{weerasinghe2026logit,
   title     = {Logit-Adjusted Test-Time Adaptation under Partial Class Imbalance},
@@ -31,16 +40,23 @@ _CITATION = """\
 }"""
 
 
-def render_card(manifest: Manifest, *, location: str = "PATH", pixels: bool = True, **metadata: Any) -> str:
+def shard_patterns(manifest: Manifest, domain: str) -> dict[str, str]:
+    """The glob of each split."""
+    splits = ["stream" if manifest.settings.layout == "sequence" else "pool", "holdout"]
+    return {split: f"{domain}/{split}-*.tar" for split in splits}
+
+
+def render_card(manifest: Manifest, *, location: str = "PATH", pixels: bool = True, gated: bool = False) -> str:
     """Only numbers and names from fixed lists go into the card, so a user's class names cannot become markup."""
     settings, first = manifest.settings, manifest.domains[0]
-    splits = ["stream" if settings.layout == "sequence" else "pool", "holdout"]
     configs = [
         {
             "config_name": domain.name,
             # `datasets` keys its cache on this text; without it a rebuilt folder serves the old samples.
             "description": f"{settings.layout} {manifest.content}",
-            "data_files": [{"split": split, "path": f"{domain.name}/{split}-*.tar"} for split in splits],
+            "data_files": [
+                {"split": split, "path": glob} for split, glob in shard_patterns(manifest, domain.name).items()
+            ],
         }
         for domain in manifest.domains
     ]
@@ -50,7 +66,7 @@ def render_card(manifest: Manifest, *, location: str = "PATH", pixels: bool = Tr
         task_categories=["image-classification"],
         tags=["test-time-adaptation", "tta-streams"],
         **({"configs": configs} if pixels else {"viewer": False}),
-        **metadata,
+        extra_gated_prompt=TERMS[settings.dataset] if gated else None,
     )
     rows = settings.model_dump(exclude={"classes", "domains"}, exclude_none=True) | {
         "domains": ", ".join(settings.domain_names),

@@ -1,0 +1,96 @@
+"""Calling the Hub: passing failures are retried, and lasting ones explained."""
+
+from collections.abc import Callable
+from json import JSONDecodeError
+from typing import TypeVar
+
+from huggingface_hub import errors, get_token
+from huggingface_hub.utils import httpx
+from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
+
+from streams.console import say
+from streams.errors import StreamsError
+
+Result = TypeVar("Result")
+
+ATTEMPTS = 10
+ATTEMPTS_UNREACHABLE = 3  # someone with no network should not wait minutes to hear so
+LONGEST_WAIT = 3600
+
+_backoff = wait_exponential(max=120)
+_FAILURES = (httpx.HTTPError, OSError, ValueError, RuntimeError, errors.RevisionResolutionError)
+# The client parses one reply before looking at its status, so a gateway's error page arrives as bad JSON.
+_INTERRUPTIONS = (httpx.TransportError, ConnectionError, TimeoutError, JSONDecodeError)
+
+
+def persist(repo_id: str, action: Callable[[], Result]) -> Result:
+    """Run `action` until it gets through. It must be safe to repeat, even if only its last reply was lost."""
+    retrying = Retrying(
+        retry=retry_if_exception(_is_passing), stop=_is_hopeless, wait=_pause, before_sleep=_announce, reraise=True
+    )
+    try:
+        return retrying(action)
+    except _FAILURES as error:
+        cause = _cause(error)
+        if isinstance(cause, OSError) and cause.filename:  # the disk's fault, not the Hub's
+            raise
+        message, token = _explain(cause, repo_id), get_token()
+        raise StreamsError(message.replace(token, "***") if token else message) from None
+
+
+def _cause(error: BaseException) -> BaseException:
+    """The client wraps what happened on the wire in errors of many kinds."""
+    return error if isinstance(error, httpx.HTTPError) or not error.__cause__ else _cause(error.__cause__)
+
+
+def _last_cause(state: RetryCallState) -> BaseException | None:
+    error = state.outcome.exception() if state.outcome else None
+    return error and _cause(error)
+
+
+def _is_passing(error: BaseException) -> bool:
+    cause = _cause(error)
+    if isinstance(cause, errors.HfHubHTTPError):
+        return cause.response.status_code in (408, 429, 500, 502, 503, 504)
+    return isinstance(cause, _INTERRUPTIONS) and not isinstance(cause, errors.OfflineModeIsEnabled)
+
+
+def _is_hopeless(state: RetryCallState) -> bool:
+    unreachable = isinstance(_last_cause(state), httpx.ConnectError)
+    return state.attempt_number >= (ATTEMPTS_UNREACHABLE if unreachable else ATTEMPTS)
+
+
+def _pause(state: RetryCallState) -> float:
+    cause = _last_cause(state)
+    asked = cause.response.headers.get("Retry-After", "") if isinstance(cause, errors.HfHubHTTPError) else ""
+    return min(int(asked), LONGEST_WAIT) if asked.isdecimal() else _backoff(state)
+
+
+def _announce(state: RetryCallState) -> None:
+    say(f"The Hub is busy or out of reach. Trying again in {state.upcoming_sleep:.0f} s.")
+
+
+def _explain(cause: BaseException, repo_id: str) -> str:
+    match cause:
+        case errors.OfflineModeIsEnabled():
+            return f"HF_HUB_OFFLINE is set, and this needs {repo_id} from the Hub. Unset it."
+        case errors.GatedRepoError():
+            return f"{repo_id} is gated. Ask for access on its Hub page, and log in with `hf auth login`."
+        case errors.RevisionNotFoundError():
+            return f"{repo_id} has no such revision. Give one of its branches, tags or commits."
+        case errors.RepositoryNotFoundError():
+            return f"{repo_id} does not exist, or is private. Check the name, or log in with `hf auth login`."
+        case errors.HfHubHTTPError() if cause.response.status_code == 412:
+            return f"Someone else changed {repo_id} meanwhile. Look at it, then run the command again."
+        case errors.HfHubHTTPError():
+            status = cause.response.status_code
+            reason = " ".join((cause.server_message or cause.response.reason_phrase).split())
+            remedy = (
+                "Log in with `hf auth login`, using a token that has the right to do this."
+                if status in (401, 403)
+                else "Run the command again later; it resumes."
+            )
+            return f"The Hub answered {status} for {repo_id}: {reason.rstrip('.')}.\n{remedy}"
+    if isinstance(cause, _INTERRUPTIONS):
+        return f"Cannot reach the Hub ({type(cause).__name__}). Check the network, then run the command again."
+    return f"The Hub client failed on {repo_id}: {' '.join(str(cause).split())}\nRun the command again; it resumes."
