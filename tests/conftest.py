@@ -1,4 +1,10 @@
+import os
+
 import pytest
+
+# Tests run two at a time, and `datasets` would report each load to its makers.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 
 
 def pytest_runtest_setup(item):
