@@ -52,7 +52,7 @@ def _imitations(pixels: np.ndarray) -> Iterator[tuple[str, np.ndarray | Image.Im
                 _RESIZED,
                 image.resize((round(width * scale), round(height * scale)), method).resize(image.size, method),
             )
-    for quality in range(50, 101, 5):
+    for quality in range(50, 101):
         for subsampling in ("4:2:0", "4:4:4"):
             file = io.BytesIO()
             image.save(file, "JPEG", quality=quality, subsampling=subsampling)
