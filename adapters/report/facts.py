@@ -1,0 +1,57 @@
+"""What must be equal for two results to be replicates: the setting they ran in, and the variant that ran."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from adapters.runs.result import Result
+
+Facts = dict[str, Any]
+T = TypeVar("T")
+
+LA_OPTIONS = ("tau", "alpha", "prior", "warmup")
+CONDITIONS = ("batch_size", "precision", "eval_points", "holdout_stats", "version")  # facts that every method has
+
+
+def setting_of(result: Result) -> Facts:
+    """The benchmark, apart from its seed, and the model. Both layouts hold the same images."""
+    benchmark = result.benchmark
+    return benchmark.settings.model_dump(exclude={"seed", "layout", "domains"}) | {
+        "domains": list(result.domains),
+        "built_domains": list(benchmark.settings.domain_names),
+        "origin": benchmark.origin,
+        "nonstandard": benchmark.nonstandard,
+        "model": without(result.model, "name"),
+    }
+
+
+def variant_of(result: Result) -> Facts:
+    """The method and all that it ran with. Options that had no effect, such as τ without LA, are left out."""
+    return {
+        "method": result.method,
+        "la": result.la,
+        "file": result.method_digest,
+        **without(result.options, "seed", "compile", "logit_adjustment", *(() if result.la else LA_OPTIONS)),
+        "calibration": result.calibration,
+        "eval_points": result.run.eval_points,
+        "holdout_stats": result.run.holdout_stats,
+        "version": result.environment.get("tta-streams"),
+    }
+
+
+def without(facts: Facts, *names: str) -> Facts:
+    return {name: value for name, value in facts.items() if name not in names}
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+    """Items with equal keys, in order of first appearance. A key is anything that JSON can hold."""
+    groups: dict[str, list[T]] = {}
+    for item in items:
+        groups.setdefault(json.dumps(key(item), sort_keys=True), []).append(item)
+    return list(groups.values())
+
+
+def differing(many: Iterable[Facts]) -> list[str]:
+    """The names that have several values. Where a name is absent, it has none."""
+    stated = grouped((fact for facts in many for fact in facts.items()), lambda fact: fact[0])
+    return [facts[0][0] for facts in stated if len(grouped(facts, lambda fact: fact[1])) > 1]
