@@ -1,0 +1,95 @@
+"""Made-up results with scores chosen by the test, and reading a report back."""
+
+import csv
+import json
+
+import streams
+from adapters.core.options import LearnerOptions, Options
+from adapters.report import spreadsheet
+from adapters.report.comparisons import compare
+from adapters.report.tables import section_of
+from adapters.runs.result import BenchmarkRecord, Curve, DomainResult, Result, Scores
+from adapters.runs.spec import RunSpec
+
+CORRUPTIONS = streams.Settings(dataset="imagenet_c").domain_names
+
+
+def result(method="tent", acc=40.0, *, la=False, seed=0, pear=5.0, updated=None, model="resnet50", **changes):
+    """By default in the setting of the paper's Table 1, on fog alone. `acc` may map domains to accuracies.
+
+    `settings`, `benchmark`, `run` and `fields` change those parts, `chosen` the options as a user does, and
+    `defaults` the options as a method does.
+    """
+    trains = method not in ("source", "norm", "lame")
+    updated = 100.0 * trains if updated is None else updated
+    accuracies = acc if isinstance(acc, dict) else {"fog": acc}
+    domains = {name: _domain(value, pear, updated, la) for name, value in accuracies.items()}
+    settings = streams.Settings(**{"dataset": "imagenet_c", "seed": seed} | changes.get("settings", {}))
+    chosen = changes.get("chosen", {})
+    run = RunSpec(
+        **{"benchmark": "b", "model": model, "method": method, "seed": seed} | changes.get("run", {}),
+        la=la,
+        options=chosen,
+    )
+    given = {"seed": run.seed, "precision": run.precision, "family": "imagenet", "batch_size": run.batch_size or 64}
+    options = LearnerOptions(**given, logit_adjustment=la) if trains else Options(**given)
+    content = f"{settings.seed}-{settings.cir}-content"
+    benchmark = {"fingerprint": f"print{seed}", "content": content, "origin": "released", "nonstandard": []}
+    fields = {
+        "key": "key",
+        "model": {"name": model, "digest": f"digest-{model}"},
+        "method_digest": None,
+        "calibration": None,
+        "environment": {"tta-streams": "0.1.0"},
+    }
+    return Result(
+        **Scores.mean_of(domains.values()),
+        **fields | changes.get("fields", {}),
+        method=method,
+        la=la,
+        run=run,
+        options=options.model_dump() | changes.get("defaults", {}) | chosen,
+        benchmark=BenchmarkRecord(settings=settings, **benchmark | changes.get("benchmark", {})),
+        seconds=1,
+        domains=domains,
+    )
+
+
+def _domain(acc, pear, updated, la):
+    return DomainResult(
+        all_acc=acc,
+        pear=pear,
+        visible_acc=acc + 9,
+        hidden_acc=acc - 1,
+        online_acc=acc,
+        updated=updated,
+        curve=Curve(step=[0, 1, 2], all=[acc] * 3, visible=[acc + 9] * 3, hidden=[acc - 1] * 3),
+        prior_similarity=[0.5, 0.75] * la,
+    )
+
+
+def save(folder, results):
+    for number, each in enumerate(results):
+        (folder / f"run{number}").mkdir(parents=True)
+        (folder / f"run{number}" / "result.json").write_text(json.dumps(each.model_dump(mode="json")))
+    return folder
+
+
+def sections(results):
+    return [section_of(comparison) for comparison in compare(results)]
+
+
+def block(table, number=0):
+    """A block's cells as text, by the label of their line."""
+    return {str(label): [str(cell) for cell in cells] for label, *cells in list(table.blocks.values())[number]}
+
+
+def scores(results):
+    (section,) = sections(results)
+    return block(section.tables[0])
+
+
+def averages(results):
+    """The CSV's lines for the average, by label."""
+    lines = csv.DictReader(spreadsheet.render(compare(results)).decode().splitlines())
+    return {line["label"]: line for line in lines if line["domain"] == "average"}

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+from adapters.report import figures
+from adapters.report.comparisons import compare
+from adapters.runs.result import LayerDrift
+from tests.adapters.report.results import CORRUPTIONS, result
+
+
+@pytest.fixture
+def plots(monkeypatch):
+    """What would be drawn, by file name. Drawing is slow, and test_report.py does it."""
+
+    def plots(results):
+        monkeypatch.setattr(figures, "draw", lambda plot, colours: (plot, None))
+        return {figure.name: figure.pdf for figure in figures.figures_of(compare(results))}
+
+    return plots
+
+
+def means(panel):
+    return {
+        str(label): dict(zip(line.x, map(np.mean, line.replicates), strict=True)) for label, line in panel.lines.items()
+    }
+
+
+def test_curves_and_prior_similarity(plots):
+    found = plots([result(acc=10, la=True), result(acc=20, la=True, seed=1)])
+    curves = found["accuracy-imagenet-c-severity-5-cir-0.1-resnet50"]
+    assert {panel.title: means(panel)["TENT + LA"][128] for panel in curves.panels} == {
+        "fog: all": 15,
+        "fog: visible": 24,
+        "fog: hidden": 14,
+    }
+    (prior,) = found["prior-similarity-imagenet-c-severity-5-cir-0.1-resnet50"].panels
+    assert means(prior) == {"TENT + LA": {64: 0.5, 128: 0.75}}
+    assert len(found) == 2
+
+
+def test_many_domains_get_a_figure_for_each_kind_of_class(plots):
+    found = plots([result(acc=dict.fromkeys(CORRUPTIONS, 5.0))])
+    assert {name.split("-")[1]: len(plot.panels) for name, plot in found.items()} == {
+        "all": 15,
+        "visible": 15,
+        "hidden": 15,
+    }
+
+
+def test_an_option_sweep_holds_all_else_equal(plots):
+    options = [{"tau": 2.0}, {}, {"tau": 0.5}, {"alpha": 0.9}, {"prior": "softmax"}]
+    results = [result(acc=acc, la=True, chosen=chosen) for acc, chosen in enumerate(options, 1)]
+    found = plots([*results, result(acc=7), result("norm", 8), result("sar", 9)])
+    tau = means(found["sweep-tau-imagenet-c-severity-5-cir-0.1-resnet50"].panels[0])
+    assert tau == {"norm": {0.5: 8, 2: 8}, "TENT": {0.5: 7, 2: 7}, "TENT + LA": {0.5: 3, 1: 2, 2: 1}}
+    assert list(tau["TENT + LA"]) == [0.5, 1, 2]
+    alpha = means(found["sweep-alpha-imagenet-c-severity-5-cir-0.1-resnet50"].panels[0])
+    assert alpha["TENT + LA"] == {0.1: 2, 0.9: 4}
+
+
+def test_a_cir_sweep_follows_the_default_warmup_and_joins_no_other_setting(plots):
+    results = [
+        result(acc=1, la=True, settings={"cir": 0.01}),
+        result(acc=2, la=True),
+        result(acc=3, la=True, settings={"cir": 0.5}, defaults={"warmup": 300}),
+        result(acc=4, la=True, settings={"cir": 0.5}, chosen={"warmup": 0}),
+        result(acc=5, la=True, settings={"cir": 1, "severity": 3}),
+    ]
+    assert means(plots(results)["sweep-cir-imagenet-c-severity-5-resnet50"].panels[0]) == {
+        "TENT + LA": {0.01: 1, 0.1: 2, 0.5: 3},
+        "TENT + LA (warmup=0)": {0.01: 1, 0.1: 2, 0.5: 4},
+    }
+
+
+def test_drift_is_the_last_value_of_each_layer_over_the_runs_that_recorded_it(plots):
+    def drifting(method, sizes, **changes):
+        made = result(method, run={"drift": True}, **changes)
+        made.domains["fog"].drift = {
+            layer: LayerDrift(beta=[0, 9, size], gamma=[0] * 3, alignment=[0, 1, -size / 10])
+            for layer, size in sizes.items()
+        }
+        return made
+
+    tent = [result(), drifting("tent", {"a": 1, "b": 2}, seed=1), drifting("tent", {"a": 3, "b": 4}, seed=2)]
+    plot = plots([*tent, drifting("sar", {"b": 5})])["beta-drift-imagenet-c-severity-5-cir-0.1-resnet50"]
+    assert plot.ticks == {1: "a", 2: "b"}
+    assert means(plot.panels[0]) == {"TENT": {1: 2, 2: 3}, "SAR": {2: 5}}
+    assert means(plot.panels[1])["SAR"] == {2: -0.5}
+
+
+def test_settings_whose_file_names_would_clash_keep_their_figures(plots):
+    assert len(plots([result(model="net_a"), result(model="Net-A")])) == 2

@@ -1,0 +1,156 @@
+import pytest
+
+from adapters.report import print_tables
+from tests.adapters.report.results import CORRUPTIONS, averages, block, result, scores, sections
+
+
+def test_layout_with_mean_spread_and_seeds():
+    accuracies = [{"snow": 10, "fog": 40}, {"snow": 12, "fog": 44}, {"snow": 14, "fog": 48}]
+    (section,) = sections([result(acc=acc, seed=n, pear=n, updated=80 + n) for n, acc in enumerate(accuracies)])
+    table = section.tables[0]
+    assert table.header == ["Method", "snow", "fog", "Average", "Updated (%)", "Seeds"]
+    assert block(table) == {"TENT": ["12.0 ± 2.0", "44.0 ± 4.0", "28.0 ± 3.0", "81.0", "3"]}
+    assert block(table, 1) == {"TENT": ["1.0 ± 1.0"] * 3 + ["81.0", "3"]}
+
+
+def test_gain_is_paired_and_has_students_interval():
+    plain = [result(acc=acc, seed=seed) for seed, acc in enumerate([10, 30, 50, 99])]
+    adjusted = [result(acc=acc, seed=seed, la=True, pear=2) for seed, acc in [(2, 56), (0, 11), (1, 32), (7, 0)]]
+    # Differences 1, 2 and 6: mean 3, deviation √7, and t(0.975, 2) = 4.302653, so the margin is 6.57241.
+    line = averages(plain + adjusted)["TENT + LA"]
+    assert [float(line[f"all_acc_gain{end}"]) for end in ("", "_low", "_high")] == pytest.approx(
+        [3, -3.57241, 9.57241], abs=1e-5
+    )
+    gains = sections(plain + adjusted)[0].tables[1]
+    assert block(gains) == {"TENT + LA": ["+3.00", "−3.57 to +9.57", "3"]}
+    assert block(gains, 1) == {"TENT + LA": ["−3.00", "−3.00 to −3.00", "3"]}
+
+
+def test_gain_is_against_the_same_options_and_one_pair_has_no_interval():
+    results = [
+        result(acc=40),
+        result(acc=20, chosen={"lr": 0.01}),
+        result(acc=41, la=True, chosen={"tau": 2.0}),
+        result(acc=25, la=True, chosen={"lr": 0.01}),
+        result(acc=30, la=True, chosen={"lr": 0.5}),
+        result(acc=30, la=True, run={"seed": 1}),
+    ]
+    assert block(sections(results)[0].tables[1]) == {
+        "TENT + LA (τ=2)": ["+1.00", "–", "1"],
+        "TENT + LA (lr=0.01)": ["+5.00", "–", "1"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"settings": {"dataset": "cifar10_c"}}, "CIFAR-10-C"),
+        ({"settings": {"cir": 0.5}}, "CIR 0.5"),
+        ({"settings": {"severity": 3}}, "severity 3"),
+        ({"settings": {"scenario": "class_sorted"}}, "class_sorted"),
+        ({"settings": {"length": 500}}, "length=500"),
+        ({"settings": {"holdout": 0.5}}, "holdout=0.5"),
+        ({"settings": {"domains": ["fog"]}}, "built_domains=fog"),
+        ({"acc": {"snow": 40}}, "domains=snow"),
+        ({"benchmark": {"origin": "corrupted"}}, "origin=corrupted"),
+        ({"benchmark": {"nonstandard": ["few images"]}}, "(non-standard source)"),
+        ({"model": "vit_b16"}, "vit_b16"),
+        ({"fields": {"model": {"name": "resnet50", "digest": "0123456789"}}}, "digest=01234567"),
+    ],
+)
+def test_different_settings_get_their_own_tables(change, named):
+    found = sections([result(), result(seed=1, **change)])
+    assert sorted(named in section.title for section in found) == [False, True]
+    assert [block(section.tables[0])["TENT"][-1] for section in found] == ["1", "1"]
+
+
+def test_two_sources_under_the_same_settings_are_never_averaged():
+    other = result(acc=90, run={"seed": 1}, benchmark={"content": "abcdefghij"})
+    found = sections([result(), result(seed=1), other])
+    assert [block(section.tables[0])["TENT"][0] for section in found] == ["40.0", "40.0", "90.0"]
+    assert found[2].title.endswith("content=abcdefgh")
+
+
+def test_streams_of_different_lengths_reveal_two_sources():
+    longer = result(seed=1)
+    longer.domains["fog"].curve.step = [0, 2, 4]
+    assert len(sections([result(), longer])) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "labels"),
+    [
+        ({"chosen": {"lr": 0.01}}, ["TENT", "TENT (lr=0.01)"]),
+        ({"run": {"batch_size": 128}}, ["TENT (batch_size=64)", "TENT (batch_size=128)"]),
+        ({"run": {"precision": "bf16"}}, ["TENT (precision=bf16)", "TENT"]),
+        ({"run": {"eval_points": 5}}, ["TENT (eval_points=5)", "TENT"]),
+        ({"run": {"holdout_stats": "stream"}}, ["TENT", "TENT (holdout_stats=stream)"]),
+        (
+            {"fields": {"calibration": "20 clean images, all"}},
+            ["TENT (calibration=none)", "TENT (calibration=20 clean images)"],
+        ),
+    ],
+)
+def test_variants_get_their_own_labelled_rows(change, labels):
+    assert list(scores([result(), result(seed=1, **change)])) == labels
+
+
+def test_edits_of_a_method_file_get_their_own_rows():
+    results = [result("mine", seed=seed, fields={"method_digest": letter * 64}) for seed, letter in enumerate("ab")]
+    assert list(scores(results)) == ["mine (file=aaaaaaaa)", "mine (file=bbbbbbbb)"]
+
+
+def test_what_changes_no_number_does_not_split_a_row():
+    results = [
+        result(),
+        result(seed=1, settings={"layout": "compact"}, run={"benchmark": "moved", "drift": True}),
+        result(seed=2, chosen={"tau": 3.0, "lr": 2.5e-4}),
+        result(run={"seed": 5}),
+    ]
+    assert scores(results) == {"TENT": ["40.0 ± 0.0", "100.0", "4"]}
+
+
+def test_a_repeated_result_counts_once():
+    again = result(acc=10, run={"drift": True}, fields={"key": "another"})
+    table = sections([result(acc=10), result(acc=10), again, result(acc=20, seed=1)])[0].tables[0]
+    assert block(table) == {"TENT": ["15.0 ± 7.1", "100.0", "2"]}
+    assert table.notes[-1].endswith("settings and seeds: 2.")
+
+
+def test_marks():
+    results = [
+        result("source", 10),
+        result("norm", 40),
+        result("lame", 41),
+        result("tent", 39.9),
+        result("eata", 40, updated=10),
+        result("sar", 45, updated=9.9),
+        result("deyo", 30, updated=0),
+    ]
+    assert list(scores(results)) == ["source †", "norm", "LAME", "TENT †", "EATA", "SAR ‡", "DeYO †‡"]
+
+
+def test_norm_is_compared_on_shared_seeds_and_equal_conditions():
+    norms = [result("norm", 20), result("norm", 60, seed=1)]
+    results = [*norms, result("tent", 25), result("eata", 55, seed=1), result("sar", 1, run={"precision": "bf16"})]
+    table = sections(results)[0].tables[0]
+    assert list(block(table)) == ["norm", "TENT", "EATA †", "SAR (precision=bf16)"]
+    assert any(note.startswith("No norm run") and "SAR" in note for note in table.notes)
+
+
+def test_an_option_that_no_label_shows_is_in_the_notes():
+    assert "Set for TENT: lr=0.005." in sections([result(chosen={"lr": 0.005})])[0].tables[0].notes
+
+
+def test_a_warmup_as_long_as_the_stream_is_pointed_out():
+    notes = sections([result(la=True, chosen={"warmup": steps}) for steps in (1, 2)])[0].tables[0].notes
+    assert any(note.startswith("LA never began for TENT + LA (warmup=2):") for note in notes)
+
+
+def test_a_narrow_terminal_loses_no_number(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    accuracies = {name: 50.5 + at for at, name in enumerate(CORRUPTIONS)}
+    print_tables([result(acc=accuracies, seed=seed, model="mine") for seed in range(2)])
+    printed = capsys.readouterr().out
+    assert all(f"{acc} ± 0.0" in printed for acc in accuracies.values())
+    assert max(len(line) for line in printed.splitlines() if line.startswith("TENT")) <= 60
