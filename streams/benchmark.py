@@ -88,7 +88,9 @@ class Benchmark:
             self._fetch(paths)
         with ThreadPoolExecutor() as threads:
             for fault in filter(None, threads.map(self._fault, paths)):
-                raise StreamsError(f"{fault}. Fetch or build the benchmark again.")
+                absent = not (self.path / paths[0]).parent.exists()
+                hint = " If you pulled only some domains, name them with --domain." * absent
+                raise StreamsError(f"{fault}. Fetch or build the benchmark again.{hint}")
 
     def _fault(self, path: str) -> str | None:
         file = self.path / path

@@ -39,12 +39,12 @@ class Network:
             self.model.eval()
         use_batch_statistics(self.batch_norms, self.batch_statistics)
         # Sub-batches come in every size, and each size would be compiled anew.
-        compiled = self._compiled if images.shape == self._shape else None
+        run = self._compiled if self._compiled is not None and images.shape == self._shape else self.model
         with self._autocast():
-            output = (compiled or self.model)(images.to(self._dtype).contiguous(memory_format=self._layout))
+            output = run(images.to(self._dtype).contiguous(memory_format=self._layout))
         logits = getattr(output, "logits", output)
         # Copied, as a CUDA graph writes its next output over this one.
-        return logits.to(torch.promote_types(self._dtype, torch.float32), copy=compiled is not None)
+        return logits.to(torch.promote_types(self._dtype, torch.float32), copy=run is not self.model)
 
     @contextmanager
     def eager(self) -> Iterator[None]:
