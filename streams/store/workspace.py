@@ -44,7 +44,7 @@ class Workspace:
         if needed - done > (free := shutil.disk_usage(nearest_folder(self.out)).free):
             raise StreamsError(
                 f"This needs about {decimal(needed - done)} in {self.out}, but only {decimal(free)} is free.\n"
-                "Free some space, choose another --out, or take fewer domains. A build is far smaller with --layout compact."
+                "Free some space, choose another --out, or take fewer domains. For a build, try --layout compact."
             )
 
     @contextmanager

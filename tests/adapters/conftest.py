@@ -1,0 +1,22 @@
+import pytest
+
+import adapters
+from tests.adapters.tiny import MODEL
+from tests.samples import small_benchmark
+
+
+@pytest.fixture(scope="session")
+def benchmark(tmp_path_factory):
+    return small_benchmark(tmp_path_factory.mktemp("benchmark"))
+
+
+@pytest.fixture
+def run(benchmark, tmp_path):
+    """`adapters.run` with the tiny model, each call into a new folder unless `out` names one."""
+    outs = (tmp_path / f"run{number}" for number in range(1000))
+
+    def run(on=benchmark, **settings):
+        usual = {"model": MODEL, "method": "tent", "batch_size": 16, "eval_points": 4, "device": "cpu"}
+        return adapters.run(on.path, **usual | {"out": next(outs)} | settings)
+
+    return run

@@ -1,0 +1,27 @@
+"""A user's method that can be made to die or hang on its eighth step, once, by creating a file."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import adapters
+
+METHOD = f"{__file__}:Mortal"
+
+
+class Mortal(adapters.METHODS["tent"]):
+    class Options(adapters.METHODS["tent"].Options):
+        folder: str
+
+    def adapt(self, images):
+        folder = Path(self.options.folder)
+        with (folder / "steps").open("a") as log:
+            log.write(".")
+        if self.steps == 8 and (folder / "die").exists():
+            (folder / "die").unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.steps == 8 and (folder / "hang").exists():
+            (folder / "hang").unlink()
+            time.sleep(600)
+        return super().adapt(images)

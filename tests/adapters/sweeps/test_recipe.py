@@ -1,0 +1,76 @@
+import pytest
+
+import streams
+from adapters.report import report
+from adapters.sweeps import sweep as sweeps
+from adapters.sweeps.recipe import Overrides, expand
+from adapters.sweeps.workers import run_job
+from tests.shared import ROOT
+
+RECIPES = sorted((ROOT / "recipes").rglob("*.toml"))
+
+
+def jobs_of(path, **overrides):
+    return expand(path, path.parent / "benchmarks", Overrides(**overrides))
+
+
+def test_a_grid_has_no_run_twice_and_none_that_means_nothing(recipe):
+    jobs = jobs_of(recipe('method = ["norm", "tent"]\nla = [false, true]\ntau = [0.5, 1]', "seeds = [0, 1]"))
+    found = [(job.spec.seed, job.stage.build["seed"], job.spec.method, job.spec.la, job.spec.options) for job in jobs]
+    variants = [("norm", False, {}), ("tent", False, {}), ("tent", True, {"tau": 0.5}), ("tent", True, {"tau": 1})]
+    assert found == [(seed, seed, *variant) for seed in (0, 1) for variant in variants]
+
+
+@pytest.mark.parametrize(
+    ("methods", "top", "message"),
+    [
+        ('method = "tent"', "seed = [0]", "seeds"),
+        ('method = "tent"\ntua = 1', "", "tau"),
+        ('methd = "tent"', "", "method"),
+        ('method = "tnet"', "", "tent"),
+        ('method = "sar"\nrho = -1', "", "rho"),
+        ('method = "tent"\n[[benchmarks]]\ndataset = "digits"\nseverty = 1', "", "severity"),
+        ('method = "tent"\n[[benchmarks]]\ndataset = "digits"\ncorruptions = []', "", "domains"),
+        ("method = tent", "", "not TOML"),
+        ("method = []", "", "no runs"),
+    ],
+)
+def test_mistakes_are_named(methods, top, message, recipe):
+    with pytest.raises(streams.StreamsError, match=message):
+        jobs_of(recipe(methods, top))
+
+
+def test_a_recipe_saved_on_windows_is_the_same(recipe):
+    path = recipe('method = "tent"')
+    jobs = jobs_of(path)
+    path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert jobs_of(path) == jobs
+
+
+def test_parts_share_out_every_run():
+    jobs = jobs_of(ROOT / "recipes" / "table1.toml")
+    parts = [sweeps.part_of(jobs, f"{index}/5") for index in range(1, 6)]
+    assert sorted(job.name for part in parts for job in part) == sorted(job.name for job in jobs)
+    for part in ("0/5", "6/5", "2"):
+        with pytest.raises(streams.StreamsError, match="I/N"):
+            sweeps.part_of(jobs, part)
+
+
+def test_a_dry_run_lists_runs_and_disk_and_writes_nothing(recipe, tmp_path, capsys):
+    sweeps.describe(jobs_of(recipe('method = ["norm", "tent"]')), tmp_path / "out")
+    *runs, _, total = capsys.readouterr().out.splitlines()
+    assert ["/norm-" in runs[0], "/tent-" in runs[1]] == [True, True]
+    assert total.startswith("2 runs on 1 benchmark(s) need about")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["recipe.toml", "source.npz"]
+
+
+@pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
+def test_every_recipe_runs_when_shrunk(path, tmp_path, tmp_path_factory, monkeypatch):
+    assert {"source", "norm"} <= {job.spec.method for job in jobs_of(path)}
+    # In this process, which has already trained the digit model.
+    monkeypatch.setattr(sweeps, "run_locally", lambda jobs, runs, _: (run_job(job, runs, 1) for job in jobs))
+    jobs = expand(path, tmp_path_factory.getbasetemp() / "smoke", Overrides(smoke=True))
+    assert [outcome for outcome in sweeps.sweep(jobs, tmp_path) if outcome.status != "done"] == []
+    if path.stem == "figure3":
+        report(tmp_path, None)
+        assert len(list((tmp_path / "report").glob("sweep-*.pdf"))) >= 2

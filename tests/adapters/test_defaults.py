@@ -1,0 +1,137 @@
+"""The published settings, and which layers each method trains."""
+
+import math
+
+import pytest
+import timm
+import torch
+import torchvision
+import transformers
+from timm import layers
+from torch import nn
+
+import adapters
+from adapters.core.layers import norm_affines
+from adapters.models.normalized import Normalized
+from adapters.models.paper import ResNeXt29
+from tests.adapters.tiny import batches, tiny_model
+
+
+class Attention(nn.LayerNorm):
+    """Enough to be taken for a transformer."""
+
+
+SETTINGS = {  # norm layer, classes, batch size, image side
+    "resnet": (nn.BatchNorm1d, 1000, 64, 224),
+    "vit": (Attention, 1000, 64, 224),
+    "cifar": (nn.BatchNorm1d, 100, 200, 32),
+    "domainnet": (nn.BatchNorm1d, 126, 128, 224),
+}
+OPTIMISERS = {  # in the order of SETTINGS; † is Nesterov
+    "tent": ["sgd 0.00025", "sgd 0.001", "adam 0.001", "sgd† 0.00025"],
+    "eata": ["sgd 0.00025", "sgd 0.001", "adam 0.001", "sgd† 0.00025"],
+    "sar": ["sgd 0.00025", "sgd 0.001", "sgd 0.001", "sgd 0.00025"],
+    "deyo": ["sgd 0.00025", "sgd 0.001", "adam 0.001", "sgd† 0.00025"],
+    "cotta": ["sgd† 0.01", "sgd† 0.01", "adam 0.001", "sgd† 0.01"],
+    "roid": ["sgd† 0.00025", "sgd† 0.00025", "adam 0.001", "sgd† 0.00025"],
+    "rdumb": ["sgd 0.00025", "sgd† 0.00025", "adam 0.001", "sgd† 0.00025"],
+    "rotta": ["adam 0.001"] * 4,
+}
+THRESHOLDS = {
+    ("eata", "e0"): [2.763, 2.763, 1.842, 1.935],
+    ("eata", "cosine_margin"): [0.05, 0.05, 0.1, 0.1],
+    ("eata", "fisher_weight"): [2000, 2000, 1, 2000],
+    ("sar", "e0"): [2.763, 2.763, 1.842, 1.935],
+    ("deyo", "plpd_threshold"): [0.3, 0.2, 0.2, 0.2],
+    ("cotta", "restore_prob"): [0.001, 0.001, 0.01, 0.001],
+    ("cotta", "confidence_threshold"): [0.1, 0.1, 0.72, 0.1],
+    ("rdumb", "cosine_margin"): [0.05, 0.05, 0.4, 0.1],
+    ("tent", "warmup"): [0, 100, 0, 0],
+}
+
+
+def settled(method, norm, classes, count, side, **options):
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), norm(3), nn.Linear(3, classes))
+    adapter = adapters.create(method, model, **options)
+    adapter.prepare((count, 3, side, side))
+    return adapter.options
+
+
+@pytest.mark.parametrize("method", OPTIMISERS)
+def test_optimisers(method):
+    found = [settled(method, *setting) for setting in SETTINGS.values()]
+    assert [f"{o.optimizer}{'†' * o.nesterov} {o.lr}" for o in found] == OPTIMISERS[method]
+
+
+@pytest.mark.parametrize(("method", "option"), THRESHOLDS)
+def test_thresholds(method, option):
+    found = [getattr(settled(method, *setting), option) for setting in SETTINGS.values()]
+    assert found == pytest.approx(THRESHOLDS[method, option], rel=5e-4)
+
+
+def test_defaults_follow_the_batch_the_classes_and_the_ratio():
+    assert settled("tent", nn.BatchNorm1d, 1000, 16, 224).lr == 1.25e-4
+    assert settled("tent", Attention, 1000, 16, 224).lr == 2.5e-4
+    assert settled("deyo", nn.BatchNorm1d, 10, 64, 32).entropy_margin == 0.5 * math.log(10)
+    assert settled("eta", nn.BatchNorm1d, 10, 64, 32).cosine_margin == 0.4
+    assert [settled("tent", *SETTINGS["resnet"], cir=cir).warmup for cir in (0.1, 0.5)] == [0, 300]
+    chosen = settled("sar", *SETTINGS["vit"], lr=0.5, optimizer="adam", e0=1, warmup=0)
+    assert (chosen.lr, chosen.optimizer, chosen.e0, chosen.warmup) == (0.5, "adam", 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("factory", "counts"),
+    [
+        (torchvision.models.resnet50, [53_120, 30_592]),
+        (lambda: transformers.ResNetForImageClassification(transformers.ResNetConfig()), [53_120, 30_592]),
+        (lambda: timm.create_model("vit_base_patch16_224"), [38_400, 27_648]),
+        (torchvision.models.vit_b_16, [38_400, 27_648]),
+        (lambda: transformers.ViTForImageClassification(transformers.ViTConfig()), [38_400, 27_648]),
+        (ResNeXt29, [25_216, 25_216]),
+    ],
+)
+def test_the_skip_rule_survives_wrapping(factory, counts):
+    with torch.device("meta"):
+        model = factory()
+    for wrapped in (model, nn.Sequential(nn.Identity(), nn.DataParallel(Normalized(model, [0], [1], "")))):
+        assert [sum(p.numel() for p in norm_affines(wrapped, lower)) for lower in (False, True)] == counts
+
+
+NORMS = [
+    nn.BatchNorm2d(4),
+    nn.GroupNorm(2, 4),
+    nn.InstanceNorm2d(4, affine=True),
+    nn.LayerNorm(14),
+    nn.Sequential(nn.Flatten(2), nn.BatchNorm1d(4)),
+    layers.BatchNormAct2d(4),
+    layers.GroupNormAct(4, 2),
+    layers.LayerNorm2d(4),
+    layers.RmsNorm2d(4),
+    layers.EvoNorm2dS0(4, 2),
+]
+
+
+@pytest.mark.parametrize("norm", NORMS, ids=lambda norm: type(norm).__name__)
+@pytest.mark.parametrize("method", ["tent", "steady"])
+def test_each_kind_of_norm_is_trained_and_nothing_else(method, norm):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), norm, nn.Flatten(), nn.Linear(4 * 14 * 14, 10))
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    adapter = adapters.create(method, model)
+    for images in batches(3):
+        adapter(images)
+    changed = {name for name, value in model.state_dict().items() if not torch.equal(value, before[name])}
+    assert changed == {name for name in before if name.startswith("1.") and name.endswith(("weight", "bias"))}
+
+
+@pytest.mark.parametrize("method", ["norm", "tent", "sar"])
+def test_a_model_without_norm_layers_is_refused(method):
+    with pytest.raises(adapters.AdaptersError, match="has none"):
+        adapters.create(method, nn.Sequential(nn.Flatten(), nn.Linear(768, 10)))
+
+
+def test_norm_is_source_on_a_vit_and_batch_statistics_on_a_cnn():
+    (images,) = batches(1)
+    assert torch.equal(*(adapters.create(name, tiny_model("vit"))(images) for name in ("norm", "source")))
+    torch.testing.assert_close(adapters.create("norm", tiny_model())(images), tiny_model().train()(images))
+    torch.testing.assert_close(adapters.create("source", tiny_model())(images), tiny_model().eval()(images))

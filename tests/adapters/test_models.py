@@ -1,0 +1,124 @@
+import json
+import zlib
+
+import pytest
+import torch
+import torchvision
+from PIL import Image, ImageOps
+from safetensors.torch import save_file
+
+import adapters
+from adapters import AdaptersError
+from tests.adapters.tiny import MODEL, same_state, tiny_model
+from tests.shared import SHARED, needs_shared
+
+
+def probe_weight(key, shape):
+    """The recipe of the golden forward probes."""
+    if key.endswith("num_batches_tracked"):
+        return torch.tensor(0)
+    u = 2 * torch.rand(shape, generator=torch.Generator().manual_seed(zlib.crc32(key.encode()))) - 1
+    if key.endswith(("running_var", "weight_g")) or (u.ndim == 1 and key.endswith("weight")):
+        return 1 + 0.2 * u
+    return 0.1 * u if u.ndim == 1 else u * (3 / u[0].numel()) ** 0.5
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "file", "side"),
+    [("resnext29", "resnext29_cifar100_augmix", 32), ("resnet50_domainnet", "resnet50_domainnet126_adacontrast", 224)],
+)
+def test_released_keys_load_and_give_the_upstream_logits(name, file, side, tmp_path):
+    golden = json.loads((SHARED / "golden" / "checkpoints" / f"{file}.json").read_text())
+    state = {f"module.{key}": probe_weight(key, shape) for key, shape in golden["keys"].items()}
+    torch.save({"state_dict": state, "optimizer": {"param_groups": []}, "epoch": 9}, tmp_path / "w.pth.tar")
+    model = adapters.load_model(name, tmp_path / "w.pth.tar")
+    assert sum(parameter.numel() for parameter in model.parameters()) == golden["num_parameters"]
+
+    images, probe = torch.rand(2, 3, side, side, generator=torch.Generator().manual_seed(0)), golden["forward_probe"]
+    logits = (model if name == "resnext29" else model.network)(images)  # upstream, only the first normalises
+    assert (logits[:, :10] - torch.tensor(probe["logits_first_10"])).abs().max() <= probe["atol"]
+
+
+@pytest.mark.parametrize("name", ["resnext29", "resnet50_domainnet"])
+def test_weights_without_a_stable_address_are_asked_for(name):
+    with pytest.raises(AdaptersError, match=r"(?s)--weights.*drive\.google"):
+        adapters.load_model(name)
+
+
+def test_resnet50_is_torchvisions_with_imagenet_normalisation(tmp_path):
+    network, images = torchvision.models.resnet50().eval(), torch.rand(1, 3, 64, 64)
+    torch.save(network.state_dict(), tmp_path / "w.pth")
+    preset = torchvision.models.ResNet50_Weights.IMAGENET1K_V1.transforms()
+    expected = network(torchvision.transforms.functional.normalize(images, preset.mean, preset.std))
+    torch.testing.assert_close(adapters.load_model("resnet50", tmp_path / "w.pth")(images), expected)
+
+
+def test_safetensors_and_torch_files_load_alike(tmp_path):
+    state = tiny_model(seed=1).state_dict()
+    save_file(state, tmp_path / "w.safetensors")
+    torch.save({"model": state}, tmp_path / "w.pt")
+    for name in ("w.safetensors", "w.pt"):
+        assert same_state(adapters.load_model(MODEL, tmp_path / name).state_dict(), state)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda state: state.pop("fc.bias"), "lacks fc.bias"),
+        (lambda state: state.update(more=torch.ones(1)), "extra more"),
+        (lambda state: state.update({"fc.bias": torch.ones(9)}), r"fc.bias is \(9,\)"),
+    ],
+)
+def test_loading_is_strict(change, message, tmp_path):
+    state = tiny_model().state_dict()
+    change(state)
+    torch.save(state, tmp_path / "w.pt")
+    with pytest.raises(AdaptersError, match=message):
+        adapters.load_model(MODEL, tmp_path / "w.pt")
+
+
+def test_code_in_a_checkpoint_never_runs(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    torch.save({"state_dict": tiny_model().state_dict(), "extra": Payload()}, tmp_path / "w.pt")
+    with pytest.raises(AdaptersError, match="would run code"):
+        adapters.load_model(MODEL, tmp_path / "w.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("resnet5O", "resnet50"), ("absent.py:model", "does not exist"), (MODEL + "s", "tiny_model"), ("os:getcwd", "str")],
+)
+def test_bad_names(name, message):
+    with pytest.raises(AdaptersError, match=message):
+        adapters.load_model(name)
+
+
+@needs_shared
+@pytest.mark.pretrained
+@pytest.mark.parametrize(
+    ("name", "mean", "trained"),
+    [
+        ("google/vit-base-patch16-224", 0.5, {"tent": 38_400, "sar": 27_648}),
+        ("microsoft/resnet-50", 0.485, {"tent": 53_120, "sar": 30_592}),
+        ("resnet50.a1_in1k", 0.485, {"tent": 53_120, "sar": 30_592}),
+    ],
+)
+def test_pretrained_models_adapt_on_real_photos(name, mean, trained):
+    folders, labels = sorted((SHARED / "data" / "imagenet_photos").iterdir()), torch.arange(0, 1000, 167)
+    photos = [ImageOps.fit(Image.open(min(folders[label].iterdir())).convert("RGB"), (224, 224)) for label in labels]
+    images = torch.stack([torchvision.transforms.functional.to_tensor(photo) for photo in photos])
+    model = adapters.load_model(name)
+    assert model.record["mean"][0] == pytest.approx(mean)
+    assert (adapters.create("source", model)(images).argmax(1) == labels).sum() > len(labels) / 2
+    for method, count in trained.items():
+        adapter = adapters.create(method, model, logit_adjustment=True)
+        for _ in range(2):
+            assert (adapter(images).argmax(1) == labels).sum() >= len(labels) / 2
+        assert (len(adapter.weights.values), adapter.updates) == (count, 2)
+        assert not torch.equal(adapter.weights.values, adapter.weights.source)
+        adapter.reset()
