@@ -17,12 +17,13 @@ from adapters.methods.rdumb import Rdumb
 from adapters.methods.roid import Roid
 from adapters.methods.rotta import Rotta
 from adapters.methods.sar import Sar
+from adapters.methods.steady import Steady
 from adapters.methods.tent import Tent
 from adapters.plugins import load_plugin
 
 METHODS: dict[str, type[Adapter]] = {
     method.__name__.lower(): method
-    for method in (Source, Norm, Lame, Tent, Eta, Eata, Sar, Deyo, Cotta, Rdumb, Roid, Rotta)
+    for method in (Source, Norm, Lame, Tent, Eta, Eata, Sar, Deyo, Cotta, Rdumb, Roid, Rotta, Steady)
 }
 
 

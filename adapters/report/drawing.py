@@ -31,8 +31,9 @@ _COLOURS = {
     "RDumb": "#a6b81e",
     "ROID": "#e377c2",
     "RoTTA": "#5c2e14",
+    "steady": "#00a6b8",
 }
-_SPARE_COLOURS = ("#17becf", "#1b1f8a", "#ff6f43", "#2f5d1f", "#b3005e", "#b39ddb")
+_SPARE_COLOURS = ("#1b1f8a", "#ff6f43", "#2f5d1f", "#b3005e", "#b39ddb")
 _UNTRAINED = ("source", "norm", "LAME")
 _MARKERS = "os^vDPX<>*ph"
 _STYLE = {

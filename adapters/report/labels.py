@@ -10,7 +10,21 @@ from adapters.runs.spec import RunSpec
 
 METHODS = {
     name.lower(): name
-    for name in ("source", "norm", "LAME", "TENT", "ETA", "EATA", "SAR", "DeYO", "CoTTA", "RDumb", "ROID", "RoTTA")
+    for name in (
+        "source",
+        "norm",
+        "LAME",
+        "TENT",
+        "ETA",
+        "EATA",
+        "SAR",
+        "DeYO",
+        "CoTTA",
+        "RDumb",
+        "ROID",
+        "RoTTA",
+        "steady",
+    )
 }
 SYMBOLS = {"tau": "τ", "alpha": "α", "cir": "CIR"}
 USUAL = {name: RunSpec.model_fields[name].default for name in ("precision", "eval_points", "holdout_stats")}

@@ -1,12 +1,8 @@
 """The tiny models and inputs of ../shared/golden/methods."""
 
 import json
-from collections import OrderedDict
 
-import torch
 from safetensors.torch import load_file
-from timm.models.vision_transformer import VisionTransformer
-from torch import nn
 
 from tests.adapters.tiny import tiny_model
 from tests.shared import SHARED

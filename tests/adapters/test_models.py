@@ -91,7 +91,12 @@ def test_code_in_a_checkpoint_never_runs(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("resnet5O", "resnet50"), ("absent.py:model", "does not exist"), (MODEL + "s", "tiny_model"), ("os:getcwd", "str")],
+    [
+        ("resnet5O", "resnet50"),
+        ("absent.py:model", "does not exist"),
+        (MODEL + "s", "tiny_model"),
+        ("os:getcwd", "str"),
+    ],
 )
 def test_bad_names(name, message):
     with pytest.raises(AdaptersError, match=message):

@@ -82,7 +82,9 @@ def test_evaluating_never_changes_the_trajectory(method, run):
 
 def test_the_memory_budget_and_the_layout_change_no_number(run, tmp_path, trained):
     compact = small_benchmark(tmp_path, layout="compact")
-    results = [run(weights=trained, drift=True, **way) for way in ({}, {"memory": 0}, {"memory": 2e-5}, {"on": compact})]
+    results = [
+        run(weights=trained, drift=True, **way) for way in ({}, {"memory": 0}, {"memory": 2e-5}, {"on": compact})
+    ]
     assert all((result.key, result.domains) == (results[0].key, results[0].domains) for result in results)
 
 
@@ -93,7 +95,9 @@ def test_holdout_statistics_from_the_stream(benchmark, run, trained):
     model(tensors(benchmark.stream("contrast"))[0])  # the stream is shorter than the window
     images, labels = tensors(benchmark.holdout("contrast"))
     expected = 100 * (model.eval()(images).argmax(1) == labels).double().mean()
-    stream, own = (run(method="norm", weights=trained, holdout_stats=s).domains["contrast"] for s in ("stream", "holdout"))
+    stream, own = (
+        run(method="norm", weights=trained, holdout_stats=s).domains["contrast"] for s in ("stream", "holdout")
+    )
     assert stream.all_acc == pytest.approx(expected)
     assert stream.all_acc < own.all_acc
 
