@@ -75,7 +75,7 @@ def contend(variant: str, name: str, batch_size: int, folder: Path, device: torc
             run = Run(RunSpec.parse(benchmark=str(benchmark), method="tent", **options), device)
             adapter, whole = run.adapter, lambda: run.execute(folder, lambda _: None).all_acc
         warm_ups = 3 if device.type == "cuda" else 1  # a CUDA graph is recorded on the third call
-        start_up = warm_ups * timed(lambda: (adapter(images), adapter.predict(images)) and None, device, warm_ups)[0]
+        start_up = warm_ups * timed(lambda: (adapter(images).shape, adapter.predict(images)), device, warm_ups)[0]
         step, _ = timed(lambda: adapter(images), device, SCALES[device.type].timed_steps)
         adapter.reset()
         seconds, all_acc = timed(whole, device)

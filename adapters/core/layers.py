@@ -62,6 +62,8 @@ def use_batch_statistics(layers: Iterable[BatchNorm], enabled: bool) -> None:
 
 def moments(features: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's mean and biased variance."""
+    if features.is_cpu and not torch.is_grad_enabled():  # ten times as fast, but it has no gradient
+        return torch.batch_norm_update_stats(features.float(), None, None, 0.0)
     variance, mean = torch.var_mean(features.float(), [0, *range(2, features.ndim)], correction=0)
     return mean, variance
 

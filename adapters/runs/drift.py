@@ -11,15 +11,14 @@ from adapters.runs.result import LayerDrift
 
 
 def pull_back(learner: Learner, images: Tensor, visible: Sequence[int]) -> Tensor:
-    """Σ J_ψᵀ ω_c over the visible classes, which is the gradient of their logits, at the source weights."""
-    weights = learner.weights
-    current = weights.values.clone()
-    weights.values.copy_(weights.source)
+    """Σ J_ψᵀ ω_c over the visible classes, which is the gradient of their logits, in the source model."""
+    current = learner.state_dict()
+    learner.reset()
     try:
         with learner.network.eager(), torch.enable_grad():
-            return weights.gradient(learner.network(images)[:, list(visible)].mean())
+            return learner.weights.gradient(learner.network(images)[:, list(visible)].mean())
     finally:
-        weights.values.copy_(current)
+        learner.load_state_dict(current)
 
 
 def record_drift(learner: Learner, direction: Tensor, drift: dict[str, LayerDrift]) -> None:

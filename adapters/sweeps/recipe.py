@@ -84,12 +84,13 @@ def expand(path: Path, benchmarks: Path, overrides: Overrides) -> list[Job]:
     if next(runs, None):
         raise AdaptersError(f"{path} has more than {MAX_RUNS:,} runs. Split it, or shorten its lists.")
     if not jobs:
-        raise AdaptersError(f"{path} has no runs: a list is empty, or only methods that train nothing have la = true.")
+        raise AdaptersError(f"{path} has no runs: only methods that train nothing have la = true.")
     return list(jobs.values())
 
 
 def _runs(recipe: Recipe, home: Path, benchmarks: Path, overrides: Overrides) -> Iterator[Job]:
     for seed, entry in itertools.product(recipe.seeds[:1] if overrides.smoke else recipe.seeds, recipe.benchmarks):
+        _check_keys(entry, [*streams.Settings.model_fields, *_SOURCE_KEYS, "path", "run"], "benchmark key")
         shared = entry.get("run", {})
         if not isinstance(shared, dict):
             raise AdaptersError("A benchmark's run must be a table, such as run = { model = ... }.")
@@ -103,11 +104,12 @@ def _runs(recipe: Recipe, home: Path, benchmarks: Path, overrides: Overrides) ->
 
 def _grid(table: Table) -> Iterator[Table]:
     axes = [value if isinstance(value, list) and key not in _NOT_AXES else [value] for key, value in table.items()]
+    if [] in axes:
+        raise AdaptersError(f"{list(table)[axes.index([])]} is an empty list, which gives no runs.")
     return (dict(zip(table, values, strict=True)) for values in itertools.product(*axes))
 
 
 def _stage(entry: Table, seed: int, home: Path, benchmarks: Path, overrides: Overrides) -> Stage:
-    _check_keys(entry, [*streams.Settings.model_fields, *_SOURCE_KEYS, "path", "run"], "benchmark key")
     if "path" in entry and len(entry) > 1:
         raise AdaptersError("A benchmark given by path is already built. Remove its other settings.")
     if "path" in entry and not overrides.smoke:

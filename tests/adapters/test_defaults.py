@@ -133,5 +133,7 @@ def test_a_model_without_norm_layers_is_refused(method):
 def test_norm_is_source_on_a_vit_and_batch_statistics_on_a_cnn():
     (images,) = batches(1)
     assert torch.equal(*(adapters.create(name, tiny_model("vit"))(images) for name in ("norm", "source")))
-    torch.testing.assert_close(adapters.create("norm", tiny_model())(images), tiny_model().train()(images))
-    torch.testing.assert_close(adapters.create("source", tiny_model())(images), tiny_model().eval()(images))
+    images = images.double()  # in float32, the two memory layouts round differently
+    for name, training in [("norm", True), ("source", False)]:
+        expected = tiny_model().double().train(training)(images)
+        torch.testing.assert_close(adapters.create(name, tiny_model().double())(images), expected)

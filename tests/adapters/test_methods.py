@@ -16,7 +16,7 @@ BUSY = {
     "eata": {"cosine_margin": 0.9},
     "rdumb": {"cosine_margin": 0.9, "reset_every": 4},
     "sar": {"reset_threshold": 0},
-    "deyo": {"plpd_threshold": 0.01},
+    "deyo": {"plpd_threshold": 0},
     "cotta": {"n_views": 2, "confidence_threshold": 1},
     "rotta": {"memory_size": 12, "update_every": 12},
 }

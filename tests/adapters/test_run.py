@@ -66,7 +66,7 @@ def test_every_score_equals_a_plain_loops(benchmark, run, trained):
         assert domain.pear == pytest.approx(100 * (curve[1:].max() / curve[1:].mean() - 1))
         assert domain.visible_acc == pytest.approx(hits[1:, visible].mean())
         assert domain.hidden_acc == pytest.approx(hits[1:, ~visible].mean())
-        assert (domain.online_acc, domain.updated) == pytest.approx((online.mean(), 100))
+        assert (domain.online_acc, domain.updated) == pytest.approx((online.mean().item(), 100))
     assert result.pear > 0
     assert result.all_acc == pytest.approx(np.mean([domain.all_acc for domain in result.domains.values()]))
 
@@ -112,11 +112,11 @@ def test_resets_follow_the_manifest(run, tmp_path):
         run(continual, domains=["contrast"])
 
 
-def test_visible_accuracy_follows_the_rotation(run, tmp_path, trained):
+def test_visible_accuracy_follows_the_rotation(run, tmp_path):
     rotating = small_benchmark(tmp_path, scenario="rotating", cir=0.5, length=64)
-    curve = run(rotating, method="source", weights=trained).domains["contrast"].curve
+    curve = run(rotating, method="source").domains["contrast"].curve
     images, labels = tensors(rotating.holdout("contrast"))
-    hits = 100 * (adapters.load_model(MODEL, trained)(images).argmax(1) == labels).double()
+    hits = 100 * (adapters.load_model(MODEL)(images).argmax(1) == labels).double()
     first, second = (hits[torch.isin(labels, torch.tensor(p.visible))].mean() for p in rotating.phases("contrast"))
     assert first != second
     assert curve.visible == pytest.approx([first] * 3 + [second] * 2)

@@ -30,7 +30,7 @@ def test_a_grid_has_no_run_twice_and_none_that_means_nothing(recipe):
         ('method = "tnet"', "", "tent"),
         ('method = "sar"\nrho = -1', "", "rho"),
         ('method = "tent"\n[[benchmarks]]\ndataset = "digits"\nseverty = 1', "", "severity"),
-        ('method = "tent"\n[[benchmarks]]\ndataset = "digits"\ncorruptions = []', "", "domains"),
+        ('method = "tent"\n[[benchmarks]]\ndataset = "digits"\ncorruptions = ["fog"]', "", "domains"),
         ("method = tent", "", "not TOML"),
         ("method = []", "", "no runs"),
     ],

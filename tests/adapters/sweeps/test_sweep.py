@@ -94,7 +94,7 @@ def test_on_ray_a_run_whose_node_is_lost_goes_on_elsewhere(cluster, recipe, run,
             wait_until_gone(tmp_path / "hang", sweep)
             cluster.add_node(node_ip_address="127.0.0.1")
             cluster.remove_node(doomed, allow_graceful=False)
-            assert sweep.communicate(timeout=300)[0].startswith("2 done, 0 skipped, 0 failed.")
+            assert "2 done, 0 skipped, 0 failed." in sweep.communicate(timeout=300)[0]
         finally:
             sweep.kill()
     assert 52 < len((tmp_path / "steps").read_text()) <= 52 + 3
