@@ -4,6 +4,7 @@ A corruption shows in the first layers, and a stream's class mix in the last. do
 """
 
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -57,7 +58,7 @@ class _Anchored(Network):
     """
 
     def __init__(self, model: nn.Module, options: Steady.Options, shape: tuple[int, ...]) -> None:
-        self._anchors = {
+        self._anchors: dict[BatchNorm, Any] = {
             layer: (-lean * options.source_share, layer.running_mean, layer.running_var)
             for layer, lean in _leans(model).items()
             if lean * options.source_share < 0 and isinstance(layer, BatchNorm) and layer.running_mean is not None
@@ -75,15 +76,15 @@ class _Anchored(Network):
 
     @torch.no_grad()
     def _blend(self, layer: BatchNorm, features: Tensor) -> None:
-        share, *stored = self._anchors[layer]
-        mean, variance = moments(features) if layer.training else (layer.running_mean, layer.running_var)
-        blended_mean, blended_variance = (
-            batch.to(source.dtype).lerp(source, share) for batch, source in zip((mean, variance), stored, strict=True)
-        )
-        scale, shift = (layer.weight, layer.bias) if layer.affine else (1, 0)
-        scale = scale * (blended_variance + layer.eps).rsqrt()
+        share, source_mean, source_variance = self._anchors[layer]
+        in_use: Any = moments(features) if layer.training else (layer.running_mean, layer.running_var)
+        mean, variance = (statistic.to(source_mean.dtype) for statistic in in_use)
+        gamma, beta = (layer.weight, layer.bias) if layer.affine else (1, 0)
+        scale = gamma * (variance.lerp(source_variance, share) + layer.eps).rsqrt()
         # Instance attributes hide the parameters, until __call__ removes them.
-        vars(layer).update(weight=scale * (variance + layer.eps).sqrt(), bias=shift + scale * (mean - blended_mean))
+        vars(layer).update(
+            weight=scale * (variance + layer.eps).sqrt(), bias=beta + scale * share * (mean - source_mean)
+        )
 
 
 def _leans(model: nn.Module) -> dict[nn.Module, float]:

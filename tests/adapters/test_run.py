@@ -117,7 +117,9 @@ def test_visible_accuracy_follows_the_rotation(run, tmp_path):
     curve = run(rotating, method="source").domains["contrast"].curve
     images, labels = tensors(rotating.holdout("contrast"))
     hits = 100 * (adapters.load_model(MODEL)(images).argmax(1) == labels).double()
-    first, second = (hits[torch.isin(labels, torch.tensor(p.visible))].mean() for p in rotating.phases("contrast"))
+    first, second = (
+        hits[torch.isin(labels, torch.tensor(p.visible))].mean().item() for p in rotating.phases("contrast")
+    )
     assert first != second
     assert curve.visible == pytest.approx([first] * 3 + [second] * 2)
 
