@@ -17,7 +17,7 @@ def test_your_own_method(benchmark, run, tmp_path):
     (tmp_path / "confident.py").write_text(source, encoding="utf-8")
     (tmp_path / "b").symlink_to(benchmark.path)
     words = [MODEL if word == "resnet50" else word for word in shlex.split(line)]
-    done = command(*words, "--batch-size", 16, "--drift", cwd=tmp_path)
+    done = command(*words, "--batch-size", 16, "--warmup", 0, "--drift", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     result = Result.read(tmp_path / "r" / "result.json")
     assert (result.options["smoothing"], result.options["logit_adjustment"]) == (0.5, True)
