@@ -37,8 +37,9 @@ class Scale(NamedTuple):
     variants: tuple[str, ...]
 
 
+CPU_HAS_BF16 = any(present for name, present in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
 SCALES = {
-    "cpu": Scale(4, 2, 2, ("baseline", "fp32", "bf16")),
+    "cpu": Scale(4, 2, 2, ("baseline", "fp32", "bf16") if CPU_HAS_BF16 else ("baseline", "fp32")),
     "cuda": Scale(120, 56, 20, ("baseline", "bf16", "bf16 compiled")),
 }
 

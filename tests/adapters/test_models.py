@@ -121,7 +121,9 @@ def test_pretrained_models_adapt_on_real_photos(name, mean, trained):
     assert model.record["mean"][0] == pytest.approx(mean)
     assert (adapters.create("source", model)(images).argmax(1) == labels).sum() > len(labels) / 2
     for method, count in trained.items():
-        adapter = adapters.create(method, model, logit_adjustment=True)
+        # On six clean photos the loss is so low that SAR would take it for a collapse, and reset.
+        options = {"reset_threshold": 0} if method == "sar" else {}
+        adapter = adapters.create(method, model, logit_adjustment=True, **options)
         for _ in range(2):
             assert (adapter(images).argmax(1) == labels).sum() >= len(labels) / 2
         assert (len(adapter.weights.values), adapter.updates) == (count, 2)
