@@ -1,0 +1,38 @@
+"""The time of a step of steady, beside TENT's. The two take turns, so a busy machine slows both alike.
+
+python benchmarks/steady.py [--steps 5] [MODEL[:BATCH_SIZE]]...
+"""
+
+import argparse
+from statistics import median
+
+import torch
+from measure import heading, row, seconds
+from workloads import WORKLOADS
+
+import adapters
+from adapters.runs import machine
+
+
+def compare(name: str, batch_size: int, steps: int) -> None:
+    workload = WORKLOADS[name]
+    images = torch.rand(batch_size, 3, workload.side, workload.side)
+    contenders = [adapters.create(method, workload.factory()) for method in ("steady", "tent")]
+    turns = [[seconds(adapter, images) for adapter in contenders] for _ in range(1 + steps)]
+    steady, tent = map(median, zip(*turns[1:], strict=True))
+    row(f"{name}, {batch_size}", 1000 * steady, 1000 * tent, steady / tent)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", default=WORKLOADS, metavar="MODEL[:BATCH_SIZE]", help=", ".join(WORKLOADS))
+    parser.add_argument("--steps", type=int, default=5)
+    arguments = parser.parse_args()
+    heading("Model, batch", "steady, ms", "TENT, ms", "Ratio")
+    with machine.tuned(torch.device("cpu")):
+        for name, _, batch_size in (model.partition(":") for model in arguments.models):
+            compare(name, int(batch_size or WORKLOADS[name].batch_size), arguments.steps)
+
+
+if __name__ == "__main__":
+    main()
