@@ -60,7 +60,7 @@ def _default_method(row: Row) -> bool:
 
 @cache
 def _figures() -> dict[tuple[str, ...], Published]:
-    lines = files("adapters.report").joinpath("paper_results.csv").read_text().splitlines()
+    lines = files("adapters.report").joinpath("paper_results.csv").read_text(encoding="utf-8").splitlines()
     figures: dict[tuple[str, ...], Published] = defaultdict(dict)
     for line in csv.DictReader(line for line in lines if not line.startswith("#")):
         domain = None if line["domain"] == "average" else line["domain"]

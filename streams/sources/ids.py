@@ -1,6 +1,5 @@
 """Source ids, which must name an image the same way in every form its dataset comes in."""
 
-import os
 import re
 import unicodedata
 from collections import Counter
@@ -13,8 +12,8 @@ _VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_(\d{8})(_n\d{8})?", re.IGNORECAS
 
 
 def text(name: str) -> str:
-    """A file name as valid Unicode, the same whether macOS or Linux wrote it."""
-    return name if name.isascii() else unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    """A file name or label as valid Unicode, the same whether macOS or Linux wrote it."""
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
 
 
 def stem(name: str) -> str:

@@ -68,8 +68,7 @@ def list_labelled(file: Path, root: Path, imagenet: bool = False) -> Listing:
         # The list may leave out the extension or the folder, or come from a disk that ignores letter case.
         matches = by_stem().get(stem(row.path).casefold(), [])
         if len(matches) > 1 or "/" in row.path:
-            folder = f"/{row.path}".split("/")[-2].casefold()
-            matches = [name for name in matches if f"/{name}".split("/")[-2].casefold() in (folder, "")]
+            matches = [name for name in matches if _folder(name) in (_folder(row.path), "")]
         if len(matches) != 1:
             problem = f"could be {some(matches)}" if matches else f"is not under {root}"
             raise StreamsError(f"{row.path} (line {row.line} of {file}) {problem}. Mend the list or the folder.")
@@ -93,6 +92,10 @@ def unique_rows(rows: Sequence[Row], file: Path) -> dict[str, Row]:
     if len(labelled) < len(rows):
         say(f"{file} lists {len(rows) - len(labelled):,} image(s) again; each counts once.")
     return labelled
+
+
+def _folder(path: str) -> str:
+    return text(f"/{path}".split("/")[-2]).casefold()
 
 
 def _lines(file: Path) -> list[tuple[int, str]]:

@@ -1,5 +1,6 @@
 """A user's own classes, in untidy trees and in lists as people save them."""
 
+import os
 import unicodedata
 
 import numpy as np
@@ -8,7 +9,7 @@ from PIL import Image
 
 import streams
 from streams import StreamsError, render
-from tests.samples import hashes, picture, save
+from tests.samples import command, hashes, picture, save
 
 CLASSES = ["café", "great dane", "zebra"]
 FILES = {f"{name}/img {label}.{number}.png": label for label, name in enumerate(CLASSES) for number in range(4)}
@@ -157,3 +158,14 @@ def test_splits_are_not_taken_for_classes(build, tmp_path):
         save(tmp_path / "tree" / split / "cat" / "0.png", picture(0, 0))
     with pytest.raises(StreamsError, match="splits"):
         build(tmp_path / "tree")
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_accents_in_a_list_survive_an_ascii_locale(tree, tmp_path, form):
+    lines = "".join(f"{name},{CLASSES[label]}\n" for name, label in FILES.items())
+    (tree / "labels.csv").write_text(unicodedata.normalize(form, lines), encoding="utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    options = ["--source", tree / "labels.csv", "--corruption", "clean", "--out", tmp_path / "listed"]
+    assert command("streams", "build", "folder", *options, env=ascii_only).returncode == 0
+    streams.build("folder", tmp_path / "folders", source=tree, domains=["clean"])
+    assert hashes(tmp_path / "listed") == hashes(tmp_path / "folders")
