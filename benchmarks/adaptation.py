@@ -18,7 +18,7 @@ import workloads
 from baseline import Baseline
 from measure import heading, isolated, row
 from torch.utils.flop_counter import FlopCounterMode
-from workloads import WORKLOADS
+from workloads import WORKLOADS, add_models_argument
 
 import adapters
 import streams
@@ -121,13 +121,13 @@ def table_1_cost(device: torch.device, batch_size: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=WORKLOADS, metavar="MODEL[:BATCH_SIZE]", help=", ".join(WORKLOADS))
+    add_models_argument(parser)
     parser.add_argument("--device", default="cpu", type=machine.choose_device)
     arguments = parser.parse_args()
     print(machine.environment(arguments.device))
     heading("Model, batch", "Loop", "Run, s", "Ratio", "Step, ms", "Ratio", "Start-up, s", "Peak memory, GB", "AllAcc")
-    for name, _, batch_size in (model.partition(":") for model in arguments.models):
-        compare(name, int(batch_size or WORKLOADS[name].batch_size), arguments.device)
+    for name, batch_size in arguments.models:
+        compare(name, batch_size, arguments.device)
     if arguments.device.type == "cuda":
         table_1_cost(arguments.device, 64)
 

@@ -8,7 +8,7 @@ from statistics import median
 
 import torch
 from measure import heading, row, seconds
-from workloads import WORKLOADS
+from workloads import WORKLOADS, add_models_argument
 
 import adapters
 from adapters.runs import machine
@@ -25,13 +25,13 @@ def compare(name: str, batch_size: int, steps: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=WORKLOADS, metavar="MODEL[:BATCH_SIZE]", help=", ".join(WORKLOADS))
+    add_models_argument(parser)
     parser.add_argument("--steps", type=int, default=5)
     arguments = parser.parse_args()
     heading("Model, batch", "steady, ms", "TENT, ms", "Ratio")
     with machine.tuned(torch.device("cpu")):
-        for name, _, batch_size in (model.partition(":") for model in arguments.models):
-            compare(name, int(batch_size or WORKLOADS[name].batch_size), arguments.steps)
+        for name, batch_size in arguments.models:
+            compare(name, batch_size, arguments.steps)
 
 
 if __name__ == "__main__":

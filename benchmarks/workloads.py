@@ -1,5 +1,6 @@
 """The architectures that are timed, with made-up weights and images, so that nothing is downloaded."""
 
+from argparse import ArgumentParser
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -48,6 +49,17 @@ WORKLOADS = {
     "vit_b16": Workload(vit_b16, 224, 64),
     "resnext29": Workload(resnext29, 32, 200),
 }
+
+
+def add_models_argument(parser: ArgumentParser) -> None:
+    """`models` is then a list of (name, batch size); by default every workload at its own."""
+
+    def model(text: str) -> tuple[str, int]:
+        name, _, batch_size = text.partition(":")
+        return name, int(batch_size or WORKLOADS[name].batch_size)
+
+    every, names = list(map(model, WORKLOADS)), ", ".join(WORKLOADS)
+    parser.add_argument("models", nargs="*", type=model, default=every, metavar="MODEL[:BATCH_SIZE]", help=names)
 
 
 def made_up_benchmark(folder: Path, side: int, length: int, holdout: int) -> streams.Benchmark:
