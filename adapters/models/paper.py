@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 import torchvision
+from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
 from adapters.errors import AdaptersError, first_line
@@ -13,20 +14,19 @@ from adapters.models.checkpoints import load_weights
 from adapters.models.libraries import from_timm
 from adapters.models.normalized import IMAGENET_MEAN, IMAGENET_STD, Normalized
 
+RESNET50_V1 = "timm/resnet50.tv_in1k"  # timm's copy of torchvision's file, under the same keys
+
+
+def _from_hub(repository: str) -> Path:
+    try:
+        return Path(hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:
+        raise AdaptersError(f"Cannot fetch {repository}. {first_line(error)}\nGive its file as --weights.") from error
+
 
 def resnet50(weights: Path | None) -> Normalized:
     """torchvision's ImageNet ResNet-50 with the V1 weights, which the field uses; its default is V2."""
-    network = torchvision.models.resnet50()
-    if weights:
-        load_weights(network, weights, any_classes=True)
-    else:
-        release = torchvision.models.ResNet50_Weights.IMAGENET1K_V1
-        try:
-            network.load_state_dict(release.get_state_dict(check_hash=True, weights_only=True))
-        except (OSError, RuntimeError) as error:
-            raise AdaptersError(
-                f"Cannot fetch {release.url}. {first_line(error)}\nGive that file as --weights."
-            ) from error
+    network = load_weights(torchvision.models.resnet50(), weights or _from_hub(RESNET50_V1), any_classes=True)
     return Normalized(network, IMAGENET_MEAN, IMAGENET_STD, "torchvision resnet50")
 
 

@@ -22,7 +22,7 @@ from streams.plan.settings import Settings, plain_domain
 from streams.sources import Request, Source, open_source
 from streams.store.benchmark import Benchmark
 from streams.store.layout import content_digest
-from streams.store.manifest import STREAM_IS_SCORED, Description, Facts
+from streams.store.manifest import Description, Facts
 from streams.store.shards import sample_size
 from streams.store.workspace import Workspace, nearest_folder
 from streams.store.write import write_benchmark
@@ -147,7 +147,7 @@ def prepare(
         for reason in description.nonstandard:
             say(f"Non-standard source: {reason}.")
         if description.scored_every:
-            say(STREAM_IS_SCORED)
+            say(description.scoring)
         if description.departures:
             say(f"Not exactly the authors' experiment: {'; '.join(description.departures)}.")
         yield Build(opened, plan, description)

@@ -45,6 +45,9 @@ def build(
     oversample: Annotated[float | None, Option(help="Stream length over source size. [default: 3]")] = None,
     length: Annotated[int | None, Option(help="Positions per domain, in place of --oversample.")] = None,
     holdout: Annotated[float, Option(help="The share of each class that is held out.")] = 0.2,
+    score_only: Annotated[
+        str | None, Option(metavar="GLOB", help="Under the authors' protocol, score only the images named so.")
+    ] = None,
     layout: Annotated[str, Option(help="sequence stores every position, compact each image once.")] = "sequence",
     scenario: Annotated[str, Option(help=", ".join(SCENARIOS))] = "paper",
     concentration: Annotated[float | None, Option(help="For dirichlet. [default: 0.1]")] = None,
@@ -80,6 +83,7 @@ def build(
         oversample=oversample,
         length=length,
         holdout=holdout,
+        score_only=score_only,
         layout=layout,
         scenario=scenario,
         concentration=concentration,

@@ -13,7 +13,7 @@ from streams.errors import some
 from streams.hub.opening import load
 from streams.interop import preview as drawing
 from streams.store import verification
-from streams.store.manifest import STREAM_IS_SCORED, Manifest
+from streams.store.manifest import Manifest
 
 commands = typer.Typer()
 
@@ -55,7 +55,7 @@ def _protocol_rows(manifest: Manifest) -> dict[str, str]:
     if not manifest.scored_every:
         return {}
     return {
-        "scoring": f"every {manifest.scored_every:,} positions. {STREAM_IS_SCORED}",
+        "scoring": f"every {manifest.scored_every:,} positions. {manifest.scoring}",
         "authors'": f"not exactly: {'; '.join(manifest.departures)}" if manifest.departures else "their experiment",
     }
 
@@ -67,7 +67,7 @@ def verify(benchmark: Location, domain: Domains = None) -> None:
     verification.verify(loaded)
     print(f"OK: {len(loaded.domains)} domain(s) of {loaded.fingerprint} are whole and follow the protocol.")
     if loaded.scored_every:
-        print(STREAM_IS_SCORED)
+        print(loaded.manifest.scoring)
 
 
 @commands.command()

@@ -30,5 +30,7 @@ def departures(settings: Settings, plan: Sequence[Domain]) -> Iterator[str]:
         else:
             chosen = drawn if settings.cir else settings.class_set or "named with --classes"
             yield f"the classes are {chosen}, not the paper's list"
+    if any(not set(domain.pool) <= set(domain.holdout) for domain in plan):
+        yield "some images are streamed and not scored"
     if any(len(domain.order) != OVERSAMPLE * len(domain.holdout) for domain in plan):
         yield f"the stream is not {OVERSAMPLE:g} times as long as the domain"

@@ -41,7 +41,7 @@ def make_plan(settings: Settings, catalogues: Mapping[str, Catalogue], chosen: S
 
 def _split(catalogue: Catalogue, settings: Settings) -> Split:
     if settings.protocol == "authors":
-        return unsplit(catalogue, settings.seed)
+        return unsplit(catalogue, settings.seed, settings.score_only)
     return split(catalogue, settings.holdout, settings.seed)
 
 
@@ -50,6 +50,8 @@ def _domain(part: Split, ranking: list[int], count: int, length: int, settings: 
     visible_sets = _visible_sets(ranking, count, settings)
     if length < (shortest := count * len(visible_sets)):
         raise StreamsError(f"{length:,} positions cannot show every visible class. Use --length {shortest} or more.")
+    if {part.labels[source_id] for source_id in part.holdout}.isdisjoint(visible_sets[0]):
+        raise StreamsError(f"--score-only {settings.score_only} matches no image of a visible class. Widen it.")
     lengths = even_shares(length, len(visible_sets))
     if settings.scenario == "rotating":
         turns = enumerate(zip(visible_sets, lengths, strict=True))

@@ -39,6 +39,7 @@ SHIFTS = (*CORRUPTIONS, CLEAN)
 HOLDOUT, OVERSAMPLE, SEVERITY = 0.2, 3.0, 5
 MAX_LENGTH = 20_000_000
 
+_OPTIONAL = ("class_set", "constants", "own_domains", "base", "score_only")  # stored only when they are given
 _TYPED = "typed by the user"  # the context in which `dataset` may name code; a stored file never has it
 
 
@@ -76,6 +77,8 @@ class Settings(BaseModel):
     constants: Optional[str] = None
     own_domains: Optional[bool] = None  # whether the source brings the domains; by default, as it looks
     base: Optional[str] = Field(None, pattern=f"^{NAME}$")  # the natural domain under the corruptions
+    # Format 2 lacks the rest.
+    score_only: Optional[str] = Field(None, pattern=r"^[\w*?!\[\]/. -]{1,200}$")  # a glob for the scored images' ids
 
     @classmethod
     def parse(cls, **options: Any) -> "Settings":
@@ -140,6 +143,8 @@ class Settings(BaseModel):
             raise ValueError("the authors' protocol has one order. Leave out --scenario or --protocol")
         if self.protocol == "authors" and self.holdout != HOLDOUT:
             raise ValueError("the authors' protocol scores every image. Leave out --holdout or --protocol")
+        if self.score_only and self.protocol != "authors":
+            raise ValueError("--score-only needs --protocol authors, as the strict protocol draws its own hold-out")
         for option, scenarios in [
             ("concentration", ["dirichlet"]),
             ("imbalance", ["online_imbalance", "long_tailed"]),
@@ -195,12 +200,14 @@ class Settings(BaseModel):
         return {
             "protocol": self.protocol != "strict",
             "select": self.cir is not None and (self.protocol, self.select) != ("strict", "random"),
-            **{name: getattr(self, name) is not None for name in ("class_set", "constants", "own_domains", "base")},
+            **{name: getattr(self, name) is not None for name in _OPTIONAL},
         }
 
     @property
     def oldest_format(self) -> int:
         """The first format version that can say all this. Older readers refuse what they would misread."""
+        if self.score_only:
+            return 3
         return 2 if any(self._newer_in_use().values()) else self.record.since
 
     @property

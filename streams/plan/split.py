@@ -3,8 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import accumulate
+from typing import Optional
 
+from streams.errors import StreamsError
 from streams.plan.chance import ranked
 
 Catalogue = Mapping[str, int]  # source id -> label
@@ -36,10 +39,12 @@ def split(catalogue: Catalogue, share: float, seed: int) -> Split:
     return Split(catalogue, ranked(holdout, seed, "holdout order"), ids, members)
 
 
-def unsplit(catalogue: Catalogue, seed: int) -> Split:
-    """The authors' way: every image is scored, and any may be streamed as well."""
+def unsplit(catalogue: Catalogue, seed: int, score_only: Optional[str]) -> Split:
+    """The authors' way: every image is scored, or all whose ids match a glob, and any may be streamed as well."""
+    if not (scored := [source_id for source_id in catalogue if fnmatchcase(source_id, score_only or "*")]):
+        raise StreamsError(f"--score-only {score_only} matches no image. Their ids look like {min(catalogue)}.")
     ids = sorted(catalogue, key=lambda source_id: (catalogue[source_id], source_id))
     sizes = sorted(Counter(catalogue.values()).items())
     stops = accumulate(size for _, size in sizes)
     members = {label: range(stop - size, stop) for (label, size), stop in zip(sizes, stops, strict=True)}
-    return Split(catalogue, ranked(catalogue, seed, "holdout order"), ids, members)
+    return Split(catalogue, ranked(scored, seed, "holdout order"), ids, members)

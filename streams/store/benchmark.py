@@ -72,8 +72,8 @@ class Benchmark:
 
     @property
     def present_classes(self) -> list[int]:
-        """The labels that the source has images of."""
-        return sorted(self._scored_counts)
+        """The labels that are scored or streamed."""
+        return sorted({*self._scored_counts, *self.visible_classes})
 
     @property
     def source_digest(self) -> str:
@@ -93,7 +93,7 @@ class Benchmark:
 
     @cached_property
     def _scored_counts(self) -> Counter[int]:
-        """Every class of the source is scored. Corruptions share their images, so one of them tells all."""
+        """Corruptions share their images, so one of them tells all."""
         domains = self.domains if self.manifest.settings.natural else self.domains[:1]
         return Counter(item.label for domain in domains for item in self._index(domain)[0].holdout)
 

@@ -4,7 +4,7 @@ import re
 
 from huggingface_hub import DatasetCardData
 
-from streams.store.manifest import MANIFEST, STREAM_IS_SCORED, Manifest
+from streams.store.manifest import MANIFEST, Manifest
 
 CARD = "README.md"
 
@@ -67,9 +67,7 @@ def render_card(manifest: Manifest, *, location: str = "PATH", pixels: bool = Tr
     if manifest.format_version > 1:
         rows["images"] = manifest.provenance
     table = "\n".join(f"| {name} | {value} |" for name, value in rows.items())
-    scoring = "Each domain has a stream to adapt on and a disjoint hold-out of all classes."
-    if manifest.scored_every:
-        scoring = f"{STREAM_IS_SCORED} The `holdout` split holds it."
+    scoring = f"{manifest.scoring} The `holdout` split holds it." if manifest.scored_every else manifest.scoring
     cited = f"the identifier `{manifest.identifier}`" if manifest.format_version > 1 else "the fingerprint"
     usage = _usage(location, first.name) if pixels else _rebuild_usage(location)
     return f"""\

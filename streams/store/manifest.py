@@ -23,11 +23,10 @@ from streams.errors import StreamsError
 from streams.plan import Phase, fingerprint
 from streams.plan.settings import MAX_LENGTH, Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 UNFINISHED = ".unfinished"
 MAX_MANIFEST_BYTES = 256 * 2**20
-STREAM_IS_SCORED = "Under the authors' protocol there is no hold-out: the whole domain is scored, stream images too."
 
 _SINCE_2 = {"scored_every", "departures", "facts"}
 FilePath = Annotated[str, Field(pattern=rf"^{NAME}/((stream|pool|holdout)-[0-9]{{6}}\.tar|(images|order)\.parquet)$")]
@@ -113,6 +112,15 @@ class Description(BaseModel):
         constants = settings.constants or record.constants or constants_for(self.image_size)
         noise = "" if settings.constants or not record.noise_constants else f" ({record.noise_constants} for noise)"
         return f"corrupted by tta-streams with the {constants} constants{noise}"
+
+    @property
+    def scoring(self) -> str:
+        """Which images are scored, in words."""
+        if not self.scored_every:
+            return "Each domain has a stream to adapt on and a disjoint hold-out of all classes."
+        pattern = self.settings.score_only
+        scored = f"the images that match `{pattern}` are" if pattern else "the whole domain is"
+        return f"Under the authors' protocol there is no hold-out: {scored} scored, stream images too."
 
     @property
     def record(self) -> Dataset:

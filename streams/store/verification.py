@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
 
 import numpy as np
 
@@ -69,12 +70,14 @@ def _shard_faults(benchmark: Benchmark, domain: Domain, stored: StoredImages) ->
 def _plan_faults(benchmark: Benchmark, domain: Domain) -> Iterator[str]:
     labels = [item.label for item in domain.pool]
     held = {item.label for item in domain.holdout}
-    if min(held) < 0 or max(held) >= len(benchmark.classes) or not domain.visible <= held:
+    settings = benchmark.manifest.settings
+    lacks_class = domain.visible.isdisjoint(held) if settings.score_only else not domain.visible <= held
+    if min(held) < 0 or max(held) >= len(benchmark.classes) or lacks_class:
         yield f"The hold-out of {domain.name} lacks a visible class, or has a label outside the classes."
     if len(set(domain.holdout)) < len(domain.holdout):
         yield f"The hold-out of {domain.name} repeats an image."
-    settings = benchmark.manifest.settings
-    if settings.protocol == "authors" and not set(domain.pool) <= set(domain.holdout):
+    owed = {item for item in domain.pool if fnmatchcase(item.source_id, settings.score_only or "*")}
+    if settings.protocol == "authors" and not owed <= set(domain.holdout):
         yield f"The stream of {domain.name} has an image that is not scored, against the authors' protocol."
     balanced = settings.protocol == "strict" and settings.scenario not in _UNBALANCED
     for phase, part in zip(domain.phases, np.split(domain.order, [p.start for p in domain.phases[1:]])):
