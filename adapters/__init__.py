@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from adapters.parts.losses import entropy
     from adapters.report.tidy import read_scores
     from adapters.runs.metrics import metric
-    from adapters.runs.runner import run
+    from adapters.runs.runner import run, score
     from adapters.runs.tracking import Tracker
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "metric",
     "read_scores",
     "run",
+    "score",
 ]
 
 # Imported on first use, so that without torch the command can still say what to install.
@@ -40,6 +41,7 @@ _HOMES = {
     "create": "methods",
     "load_model": "models",
     "run": "runs.runner",
+    "score": "runs.runner",
     "Tracker": "runs.tracking",
     "metric": "runs.metrics",
     "read_scores": "report.tidy",

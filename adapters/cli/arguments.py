@@ -17,6 +17,11 @@ Assignments = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other option. May be repeated.")
 ]
 Folder = Annotated[Path, Argument(help="Every result.json below it is included.")]
+HoldoutShare = Annotated[
+    float | None, Option(help="Score this share of the hold-out at each point, such as 0.1. [default: all of it]")
+]
+Jobs = Annotated[int, Option(min=1, max=256, help="Runs at once on each GPU, or on the CPU.")]
+Part = Annotated[str, Option(metavar="I/N", help="Take only part I of N of the runs, counting from 1.")]
 Metrics = Annotated[
     list[str] | None, Option("--metric", help="Such as online_acc, all_error or file.py:function. May be repeated.")
 ]

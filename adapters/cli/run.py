@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from adapters.cli.arguments import RUNNING, Assignments, require, values
+from adapters.cli.arguments import RUNNING, Assignments, HoldoutShare, require, values
 from adapters.errors import AdaptersError
 
 commands = Typer()
@@ -40,6 +40,7 @@ def run(
     holdout_stats: Annotated[
         str, Option(help="Score the hold-out with statistics of the holdout or stream.")
     ] = "holdout",
+    holdout_share: HoldoutShare = None,
     drift: Annotated[bool, Option("--drift", help="Record each norm layer's β-drift.")] = False,
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     precision: Annotated[str, Option(help="fp32 or bf16.")] = "fp32",
@@ -79,6 +80,7 @@ def run(
         mask_outputs=mask_outputs,
         save_model=save_model,
         holdout_stats=holdout_stats,
+        holdout_share=holdout_share,
         drift=drift,
         device=device,
         precision=precision,

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -14,10 +15,21 @@ from streams import write_atomically
 CHECKPOINT = "checkpoint.safetensors"
 
 
+class Ongoing(Trace):
+    sampled: tuple[str, ...] = ()  # where the hold-out is sampled: for each point, a 0 or a 1 for each image scored
+
+    @property
+    def hits(self) -> list[np.ndarray]:
+        return [np.frombuffer(text.encode(), np.uint8) == ord("1") for text in self.sampled]
+
+    def add_hits(self, hits: np.ndarray) -> None:
+        self.sampled += ("".join(np.where(hits, "1", "0")),)
+
+
 class Progress(BaseModel):
     key: str
     finished: dict[str, DomainResult] = {}
-    current: Trace = Trace()
+    current: Ongoing = Ongoing()
     seconds: float = 0
     notes: list[str] = []
 

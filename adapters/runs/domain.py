@@ -1,30 +1,34 @@
-"""Adapting along one domain's stream, and scoring its hold-out on the way."""
+"""Going along one domain's stream, by adapting or from an earlier run's trajectory, and scoring on the way."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import nullcontext
 from itertools import pairwise
 
+import numpy as np
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 import streams
-from adapters.core.adapter import BOOKKEEPING
 from adapters.core.learner import Learner
 from adapters.core.network import Network
 from adapters.errors import AdaptersError, caution
 from adapters.methods.foreign import Foreign
 from adapters.runs import chance
+from adapters.runs.checkpoint import Ongoing
 from adapters.runs.drift import pull_back, record_drift
 from adapters.runs.feed import Feed, batch_spans, decoded_bytes
-from adapters.runs.record import Parts
+from adapters.runs.record import TRAJECTORY, Parts
 from adapters.runs.recording import Recorder
-from adapters.runs.result import Trace
+from adapters.runs.result import Curve, DomainResult, Trace
+from adapters.runs.sampling import Rotation
+from adapters.runs.schedule import scored_steps
+from adapters.runs.scoring import Scorer, add_point
 from adapters.runs.shortcuts import Shortcuts
 from adapters.runs.spec import RunSpec
 from adapters.runs.subject import Subject
+from adapters.runs.trajectory import KEPT_POINTS, Earlier, Replay, Trajectory
 
-EVALUATION_POINTS = 20
 RECENT_IMAGES = 256  # of the stream, whose statistics serve --holdout-stats stream and --save-model
 
 
@@ -34,36 +38,59 @@ class DomainRun:
     ) -> None:
         self._subject, self._name, self._spec, self._phases = subject, name, spec, benchmark.phases(name)
         self._adapter = adapter = subject.adapter
-        self._learner = adapter if isinstance(adapter, Learner) else None
+        self._learner, self._parts = adapter if isinstance(adapter, Learner) else None, parts
         stream, holdout, key = benchmark.stream(name), benchmark.holdout(name), (benchmark.manifest.content, name)
         # If only one fits, it is the hold-out, which is read at every evaluation point.
         room = budget if decoded_bytes(stream) + decoded_bytes(holdout) <= budget else 0
+        room = 0 if spec.trajectory else room or budget * (decoded_bytes(holdout) > budget)
         self.holdout = Feed(holdout, (key, "holdout"), adapter.device, budget)
-        self.stream = Feed(stream, (key, "stream"), adapter.device, room or budget * (decoded_bytes(holdout) > budget))
-        self._recorder = Recorder(subject, name, stream, holdout, self._phases, parts)
-        self._spans = self.spans(len(stream))
+        self.stream = Feed(stream, (key, "stream"), adapter.device, room)
+        self._recorder = Recorder(subject, name, stream, holdout, parts)
         self._shortcuts = Shortcuts(subject, self.stream, self.holdout)
-        self.steps = len(self._spans)
-        self._points = [0, *self._evaluation_steps(benchmark.scored_every)]
-        streamed = set(stream.source_ids) if benchmark.scored_every else None
-        self._unstreamed = None if streamed is None else torch.tensor([i not in streamed for i in holdout.source_ids])
-        self._scored: tuple[dict[str, Tensor], Tensor] | None = None
+        self._score = Scorer(subject, self.holdout, self._shortcuts, spec.holdout_stats == "stream")
+        self._spans = self.spans(len(stream))
+        self.steps, size = len(self._spans), adapter.options.batch_size
+        self._points = scored_steps(self.steps, size, spec.eval_points, benchmark.scored_every)
+        self._kept = {*self._points, self.steps}
+        for points in (None, KEPT_POINTS):
+            self._kept.update(scored_steps(self.steps, size, points, benchmark.scored_every))
+        self._labels = holdout.labels
+        self._unstreamed = ~np.isin(holdout.source_ids, stream.source_ids) if benchmark.scored_every else None
+        batches = [np.arange(span.start, span.stop) for span in self.spans(len(holdout))]
+        self._rotation = Rotation(batches, self._labels, self._phases[0].visible, len(self._points), spec.holdout_share)
         self._pull_backs: dict[int, Tensor] = {}
+        self._trajectory: Trajectory | None = None
 
     def spans(self, length: int) -> list[slice]:
         return batch_spans(length, self._adapter.options.batch_size, self._adapter.predictor.smallest_batch)
 
-    def advance(self, trace: Trace) -> Iterator[int | None]:
-        """Go on from where `trace` ends. Yields each step's image count, and None when an evaluation is recorded."""
+    def advance(self, trace: Ongoing, earlier: Earlier | None) -> Iterator[int | None]:
+        """Go on from where `trace` ends. Yields counts of images done, and None when an evaluation is recorded."""
+        replay = Replay(earlier, self._adapter, self._name) if earlier else None
+        self._trajectory = Trajectory(self._adapter, self._name) if self._parts and not replay else None
+
+        def go(start: int, stop: int) -> Iterator[int]:
+            return self._replay(replay, start, stop, trace) if replay else self._adapt(start, stop, trace)
+
         if not trace.curve.step:
-            self._evaluate(0, trace)
+            if replay:
+                replay.go_to(0)
+            elif self._trajectory:
+                self._trajectory.keep(0)
+            self._evaluate(trace)
         for start, stop in pairwise(self._points[len(trace.curve.step) - 1 :]):
-            yield from self._adapt(self._spans[start:stop], trace)
-            self._evaluate(stop, trace)
+            yield from go(start, stop)
+            self._evaluate(trace)
             yield None
-        if rest := self._spans[self._points[-1] :]:
-            yield from self._adapt(rest, trace)
-            self._recorder.point(self.steps, len(self.stream), torch.empty(0, 3))
+        if self._points[-1] < self.steps:
+            yield from go(self._points[-1], self.steps)
+            self._store(self.steps, torch.empty(0, 3), np.arange(0))
+        self._require_adjustment(bool(replay))
+
+    def result(self, trace: Ongoing) -> DomainResult:
+        parts = self._rotation.parts
+        sampling = {"holdout_parts": parts, "all_acc_bound": self._rotation.bound(trace.hits)} if parts > 1 else {}
+        return DomainResult.of(trace, len(self.stream), self.steps, **sampling)
 
     def position(self, step: int) -> int:
         """How many images the stream has shown after so many steps."""
@@ -72,18 +99,12 @@ class DomainRun:
     def recent(self, position: int) -> Tensor:
         return self._window(position - RECENT_IMAGES, RECENT_IMAGES)
 
-    def _evaluation_steps(self, scored_every: int | None) -> list[int]:
-        if self._spec.eval_points or not scored_every:
-            return streams.evaluation_steps(self.steps, self._spec.eval_points or EVALUATION_POINTS)
-        interval = min(self.steps, max(1, round(scored_every / self._adapter.options.batch_size)))
-        return list(range(interval, self.steps + 1, interval))
-
-    def _adapt(self, spans: list[slice], trace: Trace) -> Iterator[int]:
-        """Nothing is read back from the device until the last of these steps."""
-        adjustment = self._learner.adjustment if self._learner else None
+    def _adapt(self, start: int, stop: int, trace: Trace) -> Iterator[int]:
+        """Nothing is read back from the device but at the steps whose state is kept."""
+        adjustment, spans = self._learner.adjustment if self._learner else None, self._spans[start:stop]
         correct, similarities, phase = [], [], -1
         changed, recoveries = self._subject.changed_steps(), int(self._adapter.recoveries)
-        for span, images in zip(spans, self.stream.batches(spans), strict=True):
+        for step, (span, images) in enumerate(zip(spans, self.stream.batches(spans), strict=True), start + 1):
             if adjustment and phase != (phase := self._phase_at(span.start)):
                 adjustment.reveal(self._subject.outputs_of(self._phases[phase].visible))
             with self._shortcuts.step(span) as is_recalled:
@@ -91,6 +112,8 @@ class DomainRun:
             correct.append((outputs.argmax(1) == self.stream.labels[span]).sum())
             if adjustment:
                 similarities.append(adjustment.similarity())
+            if self._trajectory and step in self._kept:
+                self._trajectory.keep(step)
             yield len(images)
         self._adapter.check()
         trace.online_correct += int(torch.stack(correct).sum())
@@ -100,49 +123,60 @@ class DomainRun:
             [round(value, 5) for value in torch.stack(similarities).tolist()] if adjustment else []
         )
 
-    def _evaluate(self, step: int, trace: Trace) -> None:
-        position = self.position(step)
-        phase = self._phase_at(max(0, position - 1))
-        summary, labels = self._score_holdout(position), self.holdout.labels.cpu()
-        self._recorder.point(step, position, summary)
-        correct = (predictions := summary[:, 0].long()) == labels
-        visible = torch.isin(labels, torch.tensor(self._phases[phase].visible))
-        trace.curve.step.append(step)
-        trace.curve.all.append(_percent(correct))
-        trace.curve.visible.append(_percent(correct[visible]))
-        trace.curve.hidden.append(None if visible.all() else _percent(correct[~visible]))
-        if self._unstreamed is not None:
-            trace.curve.unstreamed.append(_percent(correct[self._unstreamed]) if self._unstreamed.any() else None)
-        if not self._adapter.steps and chance.is_at_chance(predictions, labels):
-            self._question_labels(predictions, labels)
+    def _replay(self, replay: Replay, start: int, stop: int, trace: Trace) -> Iterator[int]:
+        replay.go_to(stop)
+        rows = replay.predictions[self.position(start) : self.position(stop)]
+        self._recorder.copy(rows, replay.costs[start:stop])
+        trace.online_correct += pc.sum(pc.equal(rows["prediction"], rows["label"])).as_py()
+        trace.prior_similarity += replay.result.prior_similarity[start:stop]
+        trace.updates, trace.resets = replay.result.updates, replay.result.resets
+        yield len(rows)
+
+    def _evaluate(self, trace: Ongoing) -> None:
+        point = len(trace.curve.step)
+        step, positions = self._points[point], self._rotation.positions(point)
+        summary = self._score(self._rotation.batches(point), lambda: self.recent(self.position(step)))
+        self._store(step, summary, positions)
+        predictions = summary[:, 0].long()
+        self._extend(trace, predictions.numpy() == self._labels[positions])
+        if not self._adapter.steps and chance.is_at_chance(predictions, self.holdout.labels.cpu()):
+            self._question_labels(predictions, self.holdout.labels.cpu())
         if self._spec.drift and self._learner:
-            if phase not in self._pull_backs:
+            if (phase := self._phase_after(step)) not in self._pull_backs:
                 images = self._window(self._phases[phase].start, self._adapter.options.batch_size)
                 outputs = self._subject.outputs_of(self._phases[phase].visible)
                 self._pull_backs[phase] = pull_back(self._learner, images, outputs)
             record_drift(self._learner, self._pull_backs[phase], trace.drift)
 
-    def _score_holdout(self, position: int) -> Tensor:
-        """What the record keeps of each image. The first column is the prediction."""
-        adapter, spans = self._adapter, self.spans(len(self.holdout))
-        as_deployed = self._spec.holdout_stats == "stream"
-        from_stream = as_deployed and adapter.predictor.batch_statistics
-        state = {name: tensor for name, tensor in adapter.live_state().items() if not name.startswith(BOOKKEEPING)}
-        if self._scored and not from_stream and all(torch.equal(state[n], t) for n, t in self._scored[0].items()):
-            return self._scored[1]
-        with adapter.statistics_of(self.recent(position)) if from_stream else nullcontext():
-            if as_deployed and any(map(self._subject.mixes, self.holdout.batches(spans[:2]))):
-                caution("This method's predictions depend on their batch, so each hold-out image was scored alone.")
-                scored = self._shortcuts.scored_plainly([slice(at, at + 1) for at in range(len(self.holdout))])
-            else:
-                scored = self._shortcuts.scored(spans)
-            rows = [self._recorder.summary(outputs, self.holdout.labels[span]) for outputs, span in scored]
-        summary = torch.cat(rows).cpu()
-        if not summary[:, 1].isfinite().all():
-            raise AdaptersError("The hold-out's logits are not finite. Lower the learning rate, or check the weights.")
-        if self._subject.is_trusted:  # a user's method may hold state that it never declared
-            self._scored = {name: tensor.clone() for name, tensor in state.items()}, summary
-        return summary
+    def _extend(self, trace: Ongoing, hits: np.ndarray) -> None:
+        """Add a point to the curve. The last one sharpens the estimates of all sampled ones before it."""
+        point = len(trace.curve.step)
+        if self._rotation.parts == 1:
+            estimates = [hits]
+        else:
+            trace.add_hits(hits)
+            known, again = trace.hits, point and self._rotation.is_whole(point)
+            estimates = [self._rotation.estimate(at, known) for at in range(0 if again else point, point + 1)]
+            trace.curve = Curve() if again else trace.curve
+        for values in estimates:
+            step = self._points[len(trace.curve.step)]
+            visible = self._phases[self._phase_after(step)].visible
+            add_point(trace.curve, step, values, self._labels, visible, self._unstreamed)
+
+    def _store(self, step: int, summary: Tensor, positions: np.ndarray) -> None:
+        self._recorder.point(
+            step, self.position(step), summary, positions, self._phases[self._phase_after(step)].visible
+        )
+        states = self._trajectory.take() if self._trajectory else None
+        if self._parts and states is not None and self._subject.can_resume():
+            self._parts.write(TRAJECTORY, self._name, step, states)
+
+    def _require_adjustment(self, is_replay: bool) -> None:
+        if self._learner and self._learner.adjustment and not is_replay and not self._learner.adjustment.batches:
+            raise AdaptersError(
+                f"{type(self._learner).__name__} never called adjust(), so logit adjustment had no effect. "
+                "Learn from self.adjust(logits), or leave out --la."
+            )
 
     @torch.no_grad()
     def _question_labels(self, predictions: Tensor, labels: Tensor) -> None:
@@ -162,9 +196,9 @@ class DomainRun:
         (images,) = self.stream.batches([slice(start, start + count)])
         return images
 
+    def _phase_after(self, step: int) -> int:
+        """That of the last image shown."""
+        return self._phase_at(max(0, self.position(step) - 1))
+
     def _phase_at(self, position: int) -> int:
         return bisect_right(self._phases, position, key=lambda phase: phase.start) - 1
-
-
-def _percent(correct: Tensor) -> float:
-    return 100 * int(correct.sum()) / len(correct)

@@ -144,7 +144,8 @@ def final_acc(record: Record) -> float:
 @_accuracy("Class")
 def class_acc(record: Record) -> pd.Series:
     """AllAcc by label."""
-    return 100 * _adapted(record).groupby("label").correct.mean()
+    rows = _adapted(record)
+    return 100 * ((rows.correct * rows.weight).groupby(rows.label).sum() / rows.weight.groupby(rows.label).sum())
 
 
 @_accuracy("Worst class")
@@ -159,13 +160,15 @@ def ece(record: Record) -> float:
     rows = _adapted(record)
     confidence = rows.confidence.astype(float)
     bins = np.ceil(confidence * CALIBRATION_BINS).clip(1, CALIBRATION_BINS)
-    return 100 * (rows.correct - confidence).groupby([rows.step, bins]).sum().abs().sum() / len(rows)
+    gaps = (rows.correct - confidence) * rows.weight
+    return 100 * gaps.groupby([rows.step, bins]).sum().abs().sum() / rows.weight.sum()
 
 
 @metric("NLL", better="lower", digits=2)
 def nll(record: Record) -> float:
     """The label's negative log-probability, averaged over the evaluation points."""
-    return -_adapted(record).log_prob.astype(float).mean()
+    rows = _adapted(record)
+    return -np.average(rows.log_prob.astype(float), weights=rows.weight)
 
 
 @metric("Forgetting", better="lower", unit="points")

@@ -7,11 +7,8 @@ from pathlib import Path
 from typing import Self
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from adapters.errors import AdaptersError
-from adapters.runs.record import PREDICTIONS, STEPS
+from adapters.runs.record import PREDICTIONS, STEPS, read_domain
 from adapters.runs.result import DomainResult, Result
 
 
@@ -45,8 +42,13 @@ class Record:
 
     @cached_property
     def holdout(self) -> pd.DataFrame:
-        """The same for each hold-out image at each evaluation point, step 0 included."""
-        return self._predictions[self._predictions.split == "holdout"]
+        """The same for each hold-out image at each evaluation point, step 0 included.
+
+        `weight` is how many images a row stands for: more than 1 where a point scored only a part of the hold-out.
+        """
+        rows = self._predictions[self._predictions.split == "holdout"]
+        counts = rows.step.value_counts()
+        return rows.assign(weight=counts.max() / rows.step.map(counts))
 
     @cached_property
     def steps(self) -> pd.DataFrame:
@@ -87,10 +89,5 @@ class Record:
     def _read(self, name: str, *categories: str) -> pd.DataFrame:
         if not self.folder or not (path := self.folder / name).exists():
             raise NoRecord
-        try:
-            table = pq.read_table(path, filters=[("domain", "=", self.domain)], read_dictionary=list(categories))
-        except (pa.ArrowException, OSError):
-            raise AdaptersError(f"{path} is damaged. Move it away to use the result without it.") from None
-        if (table.schema.metadata or {}).get(b"key") != self.result.key.encode():
-            raise AdaptersError(f"{path} is the record of another run. Move it away to use the result without it.")
+        table = read_domain(path, self.result.key, self.domain, read_dictionary=list(categories))
         return table.drop_columns("domain").to_pandas()

@@ -4,6 +4,7 @@ import hashlib
 import json
 from importlib.metadata import version
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,20 +16,24 @@ from adapters.errors import AdaptersError, caution, gather_cautions
 from adapters.methods import create, find_method, name_of
 from adapters.methods.foreign import Foreign
 from adapters.models import load_recorded
+from adapters.models.checkpoints import file_and_entry
 from adapters.provenance import our_code
 from adapters.runs import machine
 from adapters.runs.calibration import Calibration
-from adapters.runs.domain import EVALUATION_POINTS
+from adapters.runs.feed import batch_spans
 from adapters.runs.result import (
     AUTHORS_STREAM,
     AUTHORS_VARIANT,
     CONVENTIONS,
+    RESULT,
     BenchmarkRecord,
     DomainResult,
     Result,
     Scores,
 )
+from adapters.runs.schedule import EVALUATION_POINTS, scored_steps
 from adapters.runs.spec import RunSpec
+from adapters.runs.trajectory import Earlier
 
 
 class Ready:
@@ -50,7 +55,25 @@ class Ready:
             self.adapter.checks_inputs = False
             self._prepare()
             self.calibration = Calibration(self.adapter, self._name, self.benchmark, spec.clean_images)
+        self._require_adjustment()
+        self._adaptation = self._adaptation_key()
+        self.earlier = self._earlier(spec.trajectory) if spec.trajectory else None
         self.key = self._key()
+
+    @property
+    def input_files(self) -> list[Path]:
+        spec = self.spec
+        statistics = getattr(self.adapter.options, "class_statistics", None)
+        files = [
+            spec.weights and file_and_entry(spec.weights)[0],
+            statistics,
+            spec.trajectory and spec.trajectory / RESULT,
+        ]
+        return [file for file in files if file]
+
+    def steps_of(self, domain: str) -> int:
+        length = self.benchmark.manifest.domain(domain).length
+        return len(batch_spans(length, self.adapter.options.batch_size, self.adapter.predictor.smallest_batch))
 
     def result(self, domains: dict[str, DomainResult], seconds: float) -> Result:
         manifest, options = self.benchmark.manifest, self.adapter.options
@@ -58,6 +81,7 @@ class Ready:
         return Result(
             **Scores.mean_of(domains.values()),
             key=self.key,
+            adaptation=self._adaptation,
             method=self._name,
             la=self.spec.la,
             run=self.spec,
@@ -75,10 +99,15 @@ class Ready:
             outputs=options.kept_outputs,
             notes=self.notes,
             conventions=conventions | (AUTHORS_VARIANT if getattr(options, "variant", "") == "authors" else {}),
-            environment=machine.environment(self.device),
+            environment=self._environment(),
             seconds=round(seconds, 2),
             domains=domains,
         )
+
+    def _environment(self) -> dict[str, Any]:
+        """Where the steps were taken, as their costs are measured there."""
+        here = machine.environment(self.device)
+        return self.earlier.result.environment | {"scored_on": here} if self.earlier else here
 
     def _options(self, learns: bool) -> dict[str, Any]:
         spec, benchmark, classes = self.spec, self.benchmark, len(self.benchmark.classes)
@@ -91,6 +120,7 @@ class Ready:
             )
         return {
             **({"variant": "authors"} if learns and benchmark.scored_every else {}),
+            **({"family": benchmark.dataset.family} if benchmark.dataset.family else {}),
             **spec.options,
             **spec.model_dump(include={"precision", "compile", "seed"}),
             "logit_adjustment": spec.la,
@@ -100,7 +130,7 @@ class Ready:
 
     def _prepare(self) -> None:
         spec, manifest, classes = self.spec, self.benchmark.manifest, len(self.benchmark.classes)
-        family = spec.options.get("family") or family_of(classes, manifest.image_size)
+        family = self.adapter.options.family or family_of(classes, manifest.image_size)
         if spec.compile:
             torch.compiler.reset()  # or earlier runs in this process would use up its recompilations
         self.adapter.prepare((spec.batch_size or BATCH_SIZES.get(family, 1), 3, *manifest.image_size))
@@ -110,13 +140,54 @@ class Ready:
                 f"Use a model trained for {self.benchmark.dataset.name}."
             )
 
+    def _require_adjustment(self) -> None:
+        """A stream that ends within the warm-up would give the plain method's score under the name of LA."""
+        steps = 0
+        for name, following in pairwise([*self.domains, None]):
+            steps = self.steps_of(name) + (0 if self.benchmark.resets_before(name) else steps)
+            ends = following is None or self.benchmark.resets_before(following)
+            if self.spec.la and ends and steps <= (warmup := self.adapter.options.warmup):
+                raise AdaptersError(
+                    f"LA would never begin: {name} ends after {steps:,} steps, within the warm-up of {warmup:,}. "
+                    "Give a shorter --warmup, such as 0, or a longer stream."
+                )
+
+    def _earlier(self, folder: Path) -> Earlier:
+        earlier, spec = Earlier(folder), self.spec
+        if earlier.result.adaptation != self._adaptation:
+            raise AdaptersError(
+                f"The trajectory in {folder} is of a run with {self.why_not(earlier.result)}, so it cannot be scored "
+                "here. Change only how it is scored, or run it again."
+            )
+        for name in self.domains:
+            if name not in earlier.result.domains:
+                raise AdaptersError.unknown(f"domain of {folder}", name, earlier.result.domains)
+            size, every = self.adapter.options.batch_size, self.benchmark.scored_every
+            earlier.require_steps(name, scored_steps(self.steps_of(name), size, spec.eval_points, every))
+        self.notes += [note for note in earlier.result.notes if note not in self.notes]
+        return earlier
+
     def _key(self) -> str:
+        spec = self.spec
+        points = spec.eval_points or (None if self.benchmark.scored_every else EVALUATION_POINTS)
+        scoring = spec.model_dump(include={"holdout_stats", "holdout_share", "drift"})
+        return _digest(
+            [
+                self._adaptation,
+                self.earlier and self.earlier.result.key,
+                self.domains,
+                points,
+                scoring,
+                self.device.type,
+            ]
+        )
+
+    def _adaptation_key(self) -> str:
         """Paths are left out and contents put in: a moved file is the same run, and a changed one is not."""
         decisive = [
             version("tta-streams"),
             self._code,
             self.benchmark.manifest.content,
-            self.domains,
             self._model.record["digest"],
             self._model.record.get("architecture"),
             self._name,
@@ -124,12 +195,9 @@ class Ready:
             self.adapter.options.model_dump(mode="json"),
             self.adapter.options.kept_outputs,
             [self.adapter.options.shortcuts, self.adapter.options.cuda_graph],
-            self.spec.eval_points or (None if self.benchmark.scored_every else EVALUATION_POINTS),
-            self.spec.model_dump(include={"holdout_stats", "drift"}),
             self.calibration.digest,
-            self.device.type,
         ]
-        return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
+        return _digest(decisive)
 
     def why_not(self, earlier: Result) -> str:
         """What sets another run's result apart from this one, as far as the result says."""
@@ -141,6 +209,10 @@ class Ready:
             "other weights or code for the model": earlier.model.get("digest") != self._model.record["digest"],
         }
         return next((cause for cause, applies in causes.items() if applies), "other settings")
+
+
+def _digest(facts: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
 def _domains(benchmark: streams.Benchmark, spec: RunSpec) -> list[str]:

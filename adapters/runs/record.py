@@ -1,16 +1,17 @@
-"""The record on disk: every prediction of a run, and the cost of every step. It needs no torch."""
+"""The record on disk: every prediction of a run, the cost of every step, and its trajectory. It needs no torch."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import streams
 from adapters.errors import AdaptersError
+from adapters.runs.unfinished import UNFINISHED
 
-PREDICTIONS, STEPS = "predictions.parquet", "steps.parquet"
+PREDICTIONS, STEPS, TRAJECTORY = "predictions.parquet", "steps.parquet", "trajectory.parquet"
 SCHEMAS = {
     PREDICTIONS: pa.schema(
         {
@@ -37,9 +38,9 @@ SCHEMAS = {
             "backward": pa.int32(),
         }
     ),
+    TRAJECTORY: pa.schema({"domain": pa.string(), "step": pa.int32(), "state": pa.large_binary()}),  # safetensors
 }
 _ENCODINGS = {"position": "DELTA_BINARY_PACKED", "confidence": "BYTE_STREAM_SPLIT", "log_prob": "BYTE_STREAM_SPLIT"}
-_PARTS = ".record"
 
 
 class Parts:
@@ -55,14 +56,11 @@ class Parts:
             pq.write_table(table, file)
 
     def join(self, points: Mapping[str, Sequence[int]]) -> None:
-        """Write the record, given each domain's evaluation steps. With a part missing there is none at all."""
-        paths = {
-            name: [[self._path(name, domain, step) for step in steps] for domain, steps in points.items()]
-            for name in SCHEMAS
-        }
-        if not all(path.exists() for domains in paths.values() for domain in domains for path in domain):
-            return  # the run began without a record
+        """Write the record, given each domain's evaluation steps. A file that lacks a part is not written at all."""
         for name, schema in SCHEMAS.items():
+            paths = [[self._path(name, domain, step) for step in steps] for domain, steps in points.items()]
+            if not all(path.exists() for domain in paths for path in domain):
+                continue  # the run began without a record, or its state is too large to keep
             encodings = {column: way for column, way in _ENCODINGS.items() if column in schema.names}
             with (
                 streams.open_atomically(self._out / name) as file,
@@ -70,18 +68,15 @@ class Parts:
                     file,
                     schema.with_metadata({"key": self._key}),
                     compression="zstd",
-                    use_dictionary=[column for column in schema.names if column not in encodings],
+                    use_dictionary=[column for column in schema.names if column not in (*encodings, "state")],
                     column_encoding=encodings,
                 ) as writer,
             ):
-                for domain in paths[name]:
+                for domain in paths:
                     writer.write_table(pa.concat_tables(_read(path) for path in domain))
 
-    def clear(self) -> None:
-        shutil.rmtree(self._out / _PARTS, ignore_errors=True)
-
     def _path(self, name: str, domain: str, step: int) -> Path:
-        return self._out / _PARTS / self._key[:16] / f"{domain}.{step}.{name}"
+        return self._out / UNFINISHED / self._key[:16] / f"{domain}.{step}.{name}"
 
 
 def _read(path: Path) -> pa.Table:
@@ -92,7 +87,12 @@ def _read(path: Path) -> pa.Table:
         raise AdaptersError(f"{path} is damaged. Delete it to finish the run without a record.") from None
 
 
-def set_record_aside(out: Path, prefix: str) -> None:
-    for name in SCHEMAS:
-        if (out / name).exists():
-            (out / name).replace(out / f"{prefix}-{name}")
+def read_domain(path: Path, key: str, domain: str, **options: Any) -> pa.Table:
+    """One domain's rows from a file of the run with this key. `options` are those of pyarrow's `read_table`."""
+    try:
+        table = pq.read_table(path, filters=[("domain", "=", domain)], **options)
+    except (pa.ArrowException, OSError):
+        raise AdaptersError(f"{path} is damaged. Move it away to use the result without it.") from None
+    if (table.schema.metadata or {}).get(b"key") != key.encode():
+        raise AdaptersError(f"{path} is the record of another run. Move it away to use the result without it.")
+    return table.replace_schema_metadata()

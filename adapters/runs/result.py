@@ -12,7 +12,7 @@ import streams
 from adapters.errors import AdaptersError
 from adapters.runs.spec import RunSpec
 
-FORMAT_VERSION = 2  # 1 lacks the fields that have a default here
+FORMAT_VERSION = 3  # older ones lack some of the fields that have a default here
 RESULT = "result.json"
 
 # Points that the paper leaves open, and how this project settles them. docs/protocol.md gives the reasons.
@@ -65,6 +65,7 @@ class Scores(BaseModel):
     online_acc: float  # of the predictions made on the stream itself
     updated: float  # the share of steps that changed the method's state
     unstreamed_acc: float | None = None  # where stream images are scored, AllAcc without them
+    all_acc_bound: float | None = None  # where the hold-out was sampled, AllAcc's 95% error bound
 
     @classmethod
     def mean_of(cls, scores: Iterable["Scores"]) -> dict[str, Any]:
@@ -85,12 +86,14 @@ class Trace(BaseModel):
 
 class DomainResult(Trace, Scores):
     steps: int | None = None  # of the whole stream, which may go on after the last evaluation
+    holdout_parts: int = 1  # the points between the first and the last scored one of so many parts each
 
     @classmethod
-    def of(cls, trace: Trace, positions: int, steps: int | None = None) -> Self:
+    def of(cls, trace: Trace, positions: int, steps: int | None = None, **sampling: Any) -> Self:
         curve = trace.curve
         return cls(
-            **dict(trace),
+            **{name: getattr(trace, name) for name in Trace.model_fields},
+            **sampling,
             all_acc=streams.all_acc(curve.all[1:]),
             pear=streams.pear(curve.all[1:]),
             visible_acc=fmean(curve.visible[1:]),
@@ -117,6 +120,7 @@ class Result(Scores):
 
     format_version: int = FORMAT_VERSION
     key: str  # a digest of all that decides the numbers
+    adaptation: str | None = None  # and of all that decides the trajectory
     method: str
     la: bool
     run: RunSpec
@@ -134,6 +138,10 @@ class Result(Scores):
     seconds: float
     domains: dict[str, DomainResult]
 
+    @property
+    def holdout_parts(self) -> int:
+        return max(domain.holdout_parts for domain in self.domains.values())
+
     def table(self) -> str:
         rows: dict[str, Scores] = {**self.domains, **({"average": self} if len(self.domains) > 1 else {})}
         width = max(len("domain"), *map(len, rows))
@@ -143,6 +151,12 @@ class Result(Scores):
         if self.benchmark.settings.protocol == "authors":
             columns["unseen"] = "unstreamed_acc"
             remarks.append("Under the authors' protocol stream images are scored too; 'unseen' is AllAcc without them.")
+        if self.holdout_parts > 1:
+            columns = {"AllAcc": "all_acc", "±": "all_acc_bound"} | columns
+            remarks.append(
+                f"Sampled: 1/{self.holdout_parts} of the hold-out at each point but the first and the last. "
+                "± bounds AllAcc's error at 95%, and PeAR tends to be too high."
+            )
         if resets := sum(domain.resets for domain in self.domains.values()):
             remarks.append(f"{self.method} reset its weights to the source's {resets:,} time(s).")
         lines = [f"{'domain':<{width}}" + "".join(f"{heading:>9}" for heading in columns)]

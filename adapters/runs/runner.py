@@ -1,9 +1,8 @@
 """One run from start to result. It knows no method."""
 
-import hashlib
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
@@ -16,84 +15,97 @@ import streams
 from adapters.errors import AdaptersError, gather_cautions
 from adapters.models.normalized import Normalized
 from adapters.runs import machine
-from adapters.runs.checkpoint import CHECKPOINT, Progress, load_checkpoint, save_checkpoint
+from adapters.runs.checkpoint import CHECKPOINT, Ongoing, Progress, load_checkpoint, save_checkpoint
 from adapters.runs.domain import DomainRun
+from adapters.runs.folder import CLASS_STATISTICS_FILE, MODEL_FILE, clear_unfinished, make_room
 from adapters.runs.ready import Ready
-from adapters.runs.record import Parts, set_record_aside
-from adapters.runs.result import RESULT, DomainResult, Result, Trace
+from adapters.runs.record import SCHEMAS, Parts
+from adapters.runs.result import RESULT, Result
 from adapters.runs.spec import RunSpec
 from adapters.runs.subject import Subject, subject_of
 from adapters.runs.tracking import Tracker, find_tracker, log_point, tracking
+from adapters.runs.trajectory import scoring_spec
+from adapters.runs.unfinished import UNFINISHED, Status
 
 LOCK_SECONDS = 5  # a killed run takes a moment to let go
-MODEL_FILE = "model-{}.safetensors"  # one for each domain
-CLASS_STATISTICS_FILE = "class-statistics.safetensors"
 
 
 class Run(Ready):
     def __init__(self, spec: RunSpec, device: torch.device) -> None:
         self._tracker = find_tracker(spec.tracker)
         super().__init__(spec, device)
+        self.images = sum(self.benchmark.manifest.domain(name).length for name in self.domains)
 
     def execute(self, out: Path, advance: Callable[[float], None]) -> Result:
         """Go on from any checkpoint in `out`, and write the result there. `advance` is told of images done."""
+        models = [*map(MODEL_FILE.format, self.domains), CLASS_STATISTICS_FILE] if self.spec.save_model else []
+        make_room(out, self.key, [*SCHEMAS, *models], self.input_files)
+        self._status = Status(run=self.spec, settings=self.benchmark.manifest.settings)
+        self._status.write(out)
         settings = {"key": self.key, **self.spec.model_dump(mode="json", exclude={"options"})}
         settings |= self.adapter.options.model_dump(mode="json")
-        # Again, as the user's files have run by now, and may have asked for TF32.
-        with machine.exact_fp32(), gather_cautions(self.notes), tracking(self._tracker, out, settings) as tracker:
-            return self._execute(out, advance, tracker)
+        try:
+            # Again, as the user's files have run by now, and may have asked for TF32.
+            with machine.exact_fp32(), gather_cautions(self.notes), tracking(self._tracker, out, settings) as tracker:
+                return self._execute(out, advance, tracker)
+        except Exception as error:
+            self._status.model_copy(update={"error": str(error) or type(error).__name__}).write(out)
+            raise
 
-    def lacks_models(self, out: Path, domains: Any) -> bool:
+    def lacks_models(self, out: Path, domains: Iterable[str]) -> bool:
         return self.spec.save_model and not all((out / MODEL_FILE.format(name)).exists() for name in domains)
 
     def _execute(self, out: Path, advance: Callable[[float], None], tracker: Tracker) -> Result:
-        parts, (progress, state) = Parts(out, self.key), self._resumed(out)
-        started = time.monotonic() - progress.seconds
+        parts, (progress, state) = Parts(out, self.key), self._resumed(out / UNFINISHED)
+        started, before = time.monotonic() - progress.seconds, 0
         budget = machine.image_budget(self.device) if self.spec.memory is None else round(self.spec.memory * 1e9)
         self.calibration.before_run()
         if self.spec.save_model and self.adapter.pan and self.adapter.pan.class_moments:
-            self.adapter.pan.class_moments.save(out / CLASS_STATISTICS_FILE)
+            self._save_tensors(self.adapter.pan.class_moments.tensors(), out / CLASS_STATISTICS_FILE)
         subject = subject_of(self.adapter, len(self.benchmark.classes))
         if state:
             self.adapter.load_state_dict(state)
         for name in self.domains:
+            length = self.benchmark.manifest.domain(name).length
             if name in progress.finished:
-                advance(self.benchmark.manifest.domain(name).length)
+                advance(length)
+                before += length
                 continue
             domain = DomainRun(subject, self.benchmark, name, self.spec, budget, parts if self.spec.record else None)
             if progress.current.curve.step:
-                advance(progress.current.curve.step[-1] * self.adapter.options.batch_size)
+                advance(domain.position(progress.current.curve.step[-1]))
             elif self.benchmark.resets_before(name):
                 subject.reset()
-                self.calibration.after_reset(domain.stream)
+                if not self.earlier:  # a trajectory holds what came of it
+                    self.calibration.after_reset(domain.stream)
                 if self.spec.save_model and not progress.finished:
                     self.adapter.export(domain.recent(0))  # a method that cannot says so before hours are spent
-            for images in domain.advance(progress.current):
+            for images in domain.advance(progress.current, self.earlier):
                 if images is None:
-                    progress.seconds = time.monotonic() - started
+                    self._status.seconds = progress.seconds = time.monotonic() - started
+                    self._status.done = (before + domain.position(progress.current.curve.step[-1])) / self.images
                     self._save(out, progress, subject, name)
                     log_point(tracker, name, progress.current, domain.position)
                 else:
                     advance(images)
             if self.spec.save_model:
-                _save_model(self.adapter.export(domain.recent(len(domain.stream))), out / MODEL_FILE.format(name))
-            progress.finished[name] = DomainResult.of(progress.current, len(domain.stream), domain.steps)
-            progress.current = Trace()
+                self._save_model(self.adapter.export(domain.recent(length)), out / MODEL_FILE.format(name))
+            progress.finished[name], progress.current = domain.result(progress.current), Ongoing()
+            before += length
             del domain  # or its images would stay on the device beside the next domain's
         result = self.result(progress.finished, time.monotonic() - started)
         if self.spec.record:
             parts.join({name: sorted({*d.curve.step, d.steps or 0}) for name, d in result.domains.items()})
         streams.write_atomically(out / RESULT, result.model_dump_json(indent=1).encode())
-        (out / CHECKPOINT).unlink(missing_ok=True)
-        parts.clear()
+        clear_unfinished(out)
         return result
 
-    def _resumed(self, out: Path) -> tuple[Progress, dict[str, torch.Tensor]]:
-        found = load_checkpoint(out, self.key)
+    def _resumed(self, unfinished: Path) -> tuple[Progress, dict[str, torch.Tensor]]:
+        found, out = load_checkpoint(unfinished, self.key), unfinished.parent
         if found and not self.lacks_models(out, found[0].finished):
             self.notes += [note for note in found[0].notes if note not in self.notes]
             return found
-        if (out / CHECKPOINT).exists():
+        if (unfinished / CHECKPOINT).exists():
             print(
                 f"Starting afresh: the checkpoint in {out} is damaged, or from other settings or code.", file=sys.stderr
             )
@@ -102,22 +114,21 @@ class Run(Ready):
     def _save(self, out: Path, progress: Progress, subject: Subject, current: str) -> None:
         """Of a method that cannot resume, only the domains before its last reset are kept."""
         can_resume, progress.notes = subject.can_resume(), self.notes
-        if can_resume:
-            save_checkpoint(out, progress, self.adapter.state_dict())
-            return
-        begun = self.domains[: self.domains.index(current) + 1]
-        last_reset = max(at for at, name in enumerate(begun) if self.benchmark.resets_before(name))
-        finished = {name: progress.finished[name] for name in begun[:last_reset]}
-        save_checkpoint(out, progress.model_copy(update={"finished": finished, "current": Trace()}), {})
+        if not can_resume:
+            begun = self.domains[: self.domains.index(current) + 1]
+            last_reset = max(at for at, name in enumerate(begun) if self.benchmark.resets_before(name))
+            finished = {name: progress.finished[name] for name in begun[:last_reset]}
+            progress = progress.model_copy(update={"finished": finished, "current": Ongoing()})
+        save_checkpoint(out / UNFINISHED, progress, self.adapter.state_dict() if can_resume else {})
+        self._status.write(out)
 
+    def _save_model(self, model: torch.nn.Module, path: Path) -> None:
+        """Under the library's own names, so that --weights and the library both load it."""
+        self._save_tensors((model.network if isinstance(model, Normalized) else model).state_dict(), path)
 
-def _save_model(model: torch.nn.Module, path: Path) -> None:
-    """Under the library's own names, so that --weights and the library both load it."""
-    network = model.network if isinstance(model, Normalized) else model
-    tensors = {
-        name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in network.state_dict().items()
-    }
-    streams.write_atomically(path, safetensors.torch.save(tensors, {"format": "pt"}))
+    def _save_tensors(self, tensors: Mapping[str, torch.Tensor], path: Path) -> None:
+        plain = {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
+        streams.write_atomically(path, safetensors.torch.save(plain, {"format": "pt", "run": self.key}))
 
 
 def execute(spec: RunSpec, out: Path, overwrite: bool = False, quiet: bool = False) -> tuple[Result, bool]:
@@ -127,27 +138,18 @@ def execute(spec: RunSpec, out: Path, overwrite: bool = False, quiet: bool = Fal
         ready = Run(spec, device)
         out.mkdir(parents=True, exist_ok=True)
         busy = AdaptersError(f"Another run is writing {out}. Wait for it, or choose another --out.")
-        with streams.locked(out / ".lock", LOCK_SECONDS, busy):
+        with streams.locked(out / ".run.lock", LOCK_SECONDS, busy):
             earlier = Result.read(out / RESULT) if (out / RESULT).exists() else None
             if earlier and earlier.key == ready.key and not ready.lacks_models(out, ready.domains):
                 return earlier, True
-            if earlier and earlier.key != ready.key:
-                if not overwrite:
-                    raise AdaptersError(
-                        f"{out} holds the result of a different run, with {ready.why_not(earlier)}. "
-                        "Choose another --out, or pass --overwrite."
-                    )
-                _set_aside(out, f"superseded-{hashlib.sha256(earlier.key.encode()).hexdigest()[:12]}")
-            total = sum(ready.benchmark.manifest.domain(name).length for name in ready.domains)
-            with nullcontext(lambda _: None) if quiet else streams.progress("Adapting", total) as advance:
+            if earlier and earlier.key != ready.key and not overwrite:
+                raise AdaptersError(
+                    f"{out} holds the result of a different run, with {ready.why_not(earlier)}. "
+                    "Choose another --out, or pass --overwrite."
+                )
+            label = "Scoring" if spec.trajectory else "Adapting"
+            with nullcontext(lambda _: None) if quiet else streams.progress(label, ready.images) as advance:
                 return ready.execute(out, advance), False
-
-
-def _set_aside(out: Path, prefix: str) -> None:
-    set_record_aside(out, prefix)
-    for model in [*out.glob(MODEL_FILE.format("*")), *out.glob(CLASS_STATISTICS_FILE)]:
-        model.replace(out / f"{prefix}-{model.name}")
-    (out / RESULT).replace(out / f"{prefix}.json")
 
 
 def run(
@@ -155,3 +157,8 @@ def run(
 ) -> Result:
     """`adapters run` as a function: `run("b", model="resnet50", method="tent", la=True, lr=1e-3, out="r")`."""
     return execute(RunSpec.parse(benchmark=str(benchmark), **settings), Path(out), overwrite)[0]
+
+
+def score(folder: str | PathLike[str], *, out: str | PathLike[str], overwrite: bool = False, **changes: Any) -> Result:
+    """`adapters score` for one run: `score("r", out="deployed", holdout_stats="stream")`."""
+    return execute(scoring_spec(Path(folder), changes), Path(out), overwrite)[0]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from adapters.core.adapter import Adapter
 from adapters.core.folding import PROBE, folded, is_independent
-from adapters.runs.feed import Feed, batch_spans
+from adapters.runs.feed import Feed, Positions, batch_spans
 from adapters.runs.subject import Subject
 
 TIMED_STEPS = 5  # a domain's first steps always run the model, so that the result says what a step costs
@@ -34,15 +34,16 @@ class Shortcuts:
         with table.recalling(span) if table else nullcontext():
             yield table is not None
 
-    def scored_plainly(self, spans: list[slice]) -> Iterator[tuple[Tensor, slice]]:
+    def scored_plainly(self, spans: list[np.ndarray]) -> Iterator[tuple[Tensor, np.ndarray]]:
         return zip(self._subject.predictions(self._holdout.batches(spans)), spans, strict=True)
 
-    def scored(self, spans: list[slice]) -> Iterator[tuple[Tensor, slice]]:
+    def scored(self, spans: list[np.ndarray]) -> Iterator[tuple[Tensor, np.ndarray]]:
         """The hold-out's outputs, in these batches or, where it makes no difference, in larger ones."""
         if not (self._allowed and type(self._adapter).infer is Adapter.infer and self._is_independent()):
             yield from self.scored_plainly(spans)
             return
-        spans, table = batch_spans(len(self._holdout), self._batch_size, 1), self._holdout_table
+        positions, table = np.concatenate(spans), self._holdout_table
+        spans = [positions[span] for span in batch_spans(len(positions), self._batch_size, 1)]
         with nullcontext() if table else self._folded():
             for images, span in zip(self._holdout.batches(spans), spans, strict=True):
                 with table.recalling(span) if table else nullcontext():
@@ -95,5 +96,5 @@ class _Table:
         self._columns = [torch.cat(column) for column in zip(*outputs, strict=True)]
         self._rows = torch.from_numpy(rows).to(adapter.device)
 
-    def recalling(self, span: slice) -> AbstractContextManager[None]:
+    def recalling(self, span: Positions) -> AbstractContextManager[None]:
         return self._network.recalling(*(column[self._rows[span]] for column in self._columns))

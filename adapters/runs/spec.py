@@ -23,6 +23,8 @@ class RunSpec(BaseModel):
     batch_size: int | None = Field(None, ge=1)
     eval_points: int | None = Field(None, ge=1)  # by default, the benchmark's
     holdout_stats: Literal["holdout", "stream"] = "holdout"
+    holdout_share: float | None = Field(None, gt=0, le=1)  # scored at each point but the first and the last
+    trajectory: Path | None = None  # the folder of a run whose states are scored, in place of adapting
     clean_images: Path | None = None
     mask_outputs: bool | None = None  # by default, as the field scores the dataset
     drift: bool = False
@@ -48,6 +50,8 @@ class RunSpec(BaseModel):
             set(options) & {*cls.model_fields, "logit_adjustment", "cir", "visible_classes", "kept_outputs"}
         ):
             raise AdaptersError(f"{clash[0]} is not an option of the method. Use the run's own flag, if it has one.")
+        if given.get("holdout_share") == 1:
+            del given["holdout_share"]
         if {"input_mean", "input_std"} & set(options):
             raise AdaptersError("A run gives the model pixels in [0, 1]. Normalise them in the model's own forward.")
         try:

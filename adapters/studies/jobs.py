@@ -178,7 +178,7 @@ def _smoke_benchmark(settings: streams.Settings) -> streams.Settings:
 
 def _smoke_run(run: Table) -> Table:
     kept = {key: value for key, value in run.items() if key not in ("weights", "clean_images", "domains")}
-    return kept | {"model": "digits", "batch_size": 24, "eval_points": 2}
+    return kept | {"model": "digits", "batch_size": 24, "eval_points": 2} | ({"warmup": 0} if run["la"] else {})
 
 
 def _safe(name: str) -> str:

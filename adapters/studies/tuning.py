@@ -6,8 +6,8 @@ from pathlib import Path
 
 import streams
 from adapters.errors import AdaptersError
+from adapters.runs.folder import set_aside
 from adapters.runs.metrics import Metric
-from adapters.runs.record import set_record_aside
 from adapters.runs.result import RESULT
 from adapters.studies.finished import Finished, mean_of
 from adapters.studies.jobs import Job, Maker, digest, run_identity
@@ -80,11 +80,8 @@ class Search:
         """An earlier winner is set aside. Beside the new one, it would be a second try on the test domains."""
         for path in {path for folder in current for path in folder.parent.glob(f"*/{SELECTION}")}:
             earlier = None if path.parent in current else Selection.beside(path.parent)
-            if earlier and earlier.search == self.identity and (result := path.with_name(RESULT)).exists():
-                name = f"superseded-{digest(result.read_bytes())}"
-                set_record_aside(path.parent, name)
-                result.replace(path.with_name(f"{name}.json"))
-                path.replace(path.with_name(f"{name}-{SELECTION}"))
+            if earlier and earlier.search == self.identity and path.with_name(RESULT).exists():
+                path.replace(path.with_name(f"{set_aside(path.parent)}-{SELECTION}"))
 
     def _score(self, runs: list[Finished]) -> float:
         if (score := mean_of(run.score(self.metric) for run in runs)) is None:

@@ -17,6 +17,7 @@ def run(benchmark, tmp_path):
 
     def run(on=benchmark, **settings):
         usual = {"model": MODEL, "method": "tent", "batch_size": 16, "eval_points": 4, "device": "cpu"}
+        usual |= {"warmup": 0} if settings.get("la") else {}  # the stream is shorter than the default
         return adapters.run(on.path, **usual | {"out": next(outs)} | settings)
 
     return run

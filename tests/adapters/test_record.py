@@ -84,7 +84,7 @@ def test_a_resumed_run_has_the_same_record_and_logs_each_point_once(run, tmp_pat
     steps = pq.read_table(out / "steps.parquet").to_pandas()
     assert (steps.step.tolist(), steps.images.sum()) == ([*range(1, 14)] * 2, 400)
     assert steps.seconds.gt(0).all()
-    assert not (out / ".record").exists()
+    assert not list(out.glob(".*"))
     assert (out / "heard").read_text().splitlines() == [
         f"{name} {step} {accuracy}"
         for name, domain in result.domains.items()
@@ -124,7 +124,7 @@ def test_an_unusable_tracker_is_refused(tracker, message, run):
 @pytest.mark.cuda
 def test_recording_a_step_does_not_wait_for_the_gpu(benchmark, tmp_path):
     from adapters.runs.record import Parts
-    from adapters.runs.recording import Recorder
+    from adapters.runs.recording import Recorder, summary
     from adapters.runs.subject import Subject
 
     adapter = adapters.create("tent", adapters.load_model(MODEL).cuda())
@@ -132,14 +132,12 @@ def test_recording_a_step_does_not_wait_for_the_gpu(benchmark, tmp_path):
     images, labels = torch.rand(16, 3, 16, 16).cuda(), torch.zeros(16, dtype=torch.long).cuda()
     adapter(images)
     samples = benchmark.stream("contrast"), benchmark.holdout("contrast")
-    recorder = Recorder(
-        Subject(adapter, 10), "contrast", *samples, benchmark.phases("contrast"), Parts(tmp_path, "key")
-    )
+    recorder = Recorder(subject := Subject(adapter, 10), "contrast", *samples, Parts(tmp_path, "key"))
     torch.cuda.set_sync_debug_mode("error")
     try:
         recorder.step(images, labels)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    recorder.point(1, 16, recorder.summary(adapter.predict(images), labels))
+    recorder.point(1, 16, summary(subject, adapter.predict(images), labels), np.arange(16), [0])
     (cost,) = pq.read_table(next(tmp_path.rglob("*steps.parquet"))).to_pylist()
     assert min(cost["seconds"], cost["peak_bytes"]) > 0

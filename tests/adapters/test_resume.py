@@ -5,7 +5,9 @@ import signal
 import pytest
 
 import adapters
+from adapters.runs.checkpoint import CHECKPOINT
 from adapters.runs.result import Result
+from adapters.runs.unfinished import UNFINISHED
 from tests.adapters.mortal import METHOD
 from tests.adapters.test_methods import BUSY, DEVICES, LEARNERS
 from tests.adapters.tiny import MODEL
@@ -58,9 +60,9 @@ def test_a_checkpoint_of_other_settings_or_a_damaged_one_is_not_used(continual, 
     steps_left += range(5)
     with pytest.raises(KeyboardInterrupt):
         run(continual, out=tmp_path / "other")
-    (tmp_path / "damaged").mkdir()
-    (tmp_path / "damaged" / "checkpoint.safetensors").write_bytes(
-        (tmp_path / "other" / "checkpoint.safetensors").read_bytes()[:-9]
+    (tmp_path / "damaged" / UNFINISHED).mkdir(parents=True)
+    (tmp_path / "damaged" / UNFINISHED / CHECKPOINT).write_bytes(
+        (tmp_path / "other" / UNFINISHED / CHECKPOINT).read_bytes()[:-9]
     )
     for out, options in [("other", {"lr": 0.1}), ("damaged", {})]:
         steps_left += range(12)
@@ -71,6 +73,7 @@ def test_a_checkpoint_of_other_settings_or_a_damaged_one_is_not_used(continual, 
 def test_killed_for_real(benchmark, run, tmp_path):
     arguments = ["run", benchmark.path, "--model", MODEL, "--method", METHOD, "--set", f"folder={tmp_path}", "--la"]
     arguments += ["--batch-size", 16, "--eval-points", 4, "--device", "cpu", "--drift", "--out", tmp_path / "r"]
+    arguments += ["--warmup", 0]
     (tmp_path / "die").touch()
     assert command("adapters", *arguments).returncode == -signal.SIGKILL
     assert not (tmp_path / "r" / "result.json").exists()

@@ -184,7 +184,10 @@ def test_the_command(benchmark, run, tmp_path):
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
     assert "Add --la" in refused.stderr
 
-    done, expected = command("adapters", *arguments, "--la"), run(method="sar", la=True, tau=0.5, rho=0.1)
+    done, expected = (
+        command("adapters", *arguments, "--la", "--warmup", 0),
+        run(method="sar", la=True, tau=0.5, rho=0.1),
+    )
     written = json.loads((tmp_path / "r" / "result.json").read_text())
     assert (written["key"], written["all_acc"], written["pear"]) == (expected.key, expected.all_acc, expected.pear)
     assert written["benchmark"]["fingerprint"] == benchmark.fingerprint

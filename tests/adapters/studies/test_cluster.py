@@ -29,7 +29,7 @@ def cluster(monkeypatch):
 
 
 def test_on_ray_a_run_whose_node_is_lost_goes_on_elsewhere(cluster, recipe, run, tmp_path):
-    path = recipe(f"method = '{METHOD}'\nfolder = '{tmp_path}'\nla = [false, true]")
+    path = recipe(f"method = '{METHOD}'\nfolder = '{tmp_path}'\nla = [false, true]\nwarmup = 0")
     doomed = cluster.add_node(node_ip_address="127.0.0.1")
     (tmp_path / "hang").touch()
     arguments = command_line("adapters", "sweep", path, "--out", tmp_path / "out", "--ray", cluster.address)

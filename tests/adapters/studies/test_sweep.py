@@ -63,7 +63,7 @@ def test_a_killed_sweep_leaves_no_worker_and_goes_on(recipe, run, tmp_path):
 
 def test_an_error_that_spoils_a_process_fails_one_run(recipe, tmp_path):
     (tmp_path / "spoil").touch()
-    jobs = jobs_of(recipe(f"method = '{METHOD}'\nfolder = '{tmp_path}'\nla = [false, true]"))
+    jobs = jobs_of(recipe(f"method = '{METHOD}'\nfolder = '{tmp_path}'\nla = [false, true]\nwarmup = 0"))
     assert [outcome.status for outcome in sweeps.sweep(jobs, Site(tmp_path / "out"))] == ["failed", "done"]
 
 

@@ -1,0 +1,63 @@
+"""Scoring one domain's hold-out with the adapter as it stands. It changes no state."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adapters.core.adapter import BOOKKEEPING
+from adapters.errors import AdaptersError, caution
+from adapters.runs.feed import Feed
+from adapters.runs.recording import summary
+from adapters.runs.result import Curve
+from adapters.runs.shortcuts import Shortcuts
+from adapters.runs.subject import Subject
+
+
+class Scorer:
+    """`as_deployed` is --holdout-stats stream."""
+
+    def __init__(self, subject: Subject, holdout: Feed, shortcuts: Shortcuts, as_deployed: bool) -> None:
+        self._subject, self._holdout, self._shortcuts, self._as_deployed = subject, holdout, shortcuts, as_deployed
+        self._known: tuple[dict[str, Tensor], Tensor] | None = None  # a state, and its summary of the whole hold-out
+
+    def __call__(self, batches: list[np.ndarray], recent: Callable[[], Tensor]) -> Tensor:
+        """The `summary` of the images at these positions. `recent` gives the stream's last images."""
+        adapter, positions = self._subject.adapter, np.concatenate(batches)
+        from_stream = self._as_deployed and adapter.predictor.batch_statistics
+        state = {name: tensor for name, tensor in adapter.live_state().items() if not name.startswith(BOOKKEEPING)}
+        if self._known and not from_stream and all(torch.equal(state[n], t) for n, t in self._known[0].items()):
+            return self._known[1][positions]
+        with adapter.statistics_of(recent()) if from_stream else nullcontext():
+            if self._as_deployed and any(map(self._subject.mixes, self._holdout.batches(batches[:2]))):
+                caution("This method's predictions depend on their batch, so each hold-out image was scored alone.")
+                scored = self._shortcuts.scored_plainly(list(positions[:, None]))
+            else:
+                scored = self._shortcuts.scored(batches)
+            rows = torch.cat(
+                [summary(self._subject, outputs, self._holdout.labels[at]) for outputs, at in scored]
+            ).cpu()
+        if not rows[:, 1].isfinite().all():
+            raise AdaptersError("The hold-out's logits are not finite. Lower the learning rate, or check the weights.")
+        if self._subject.is_trusted and len(rows) == len(self._holdout):  # a user's may hold undeclared state
+            self._known = {name: tensor.clone() for name, tensor in state.items()}, rows
+        return rows
+
+
+def add_point(
+    curve: Curve, step: int, hits: np.ndarray, labels: np.ndarray, visible: Sequence[int], unstreamed: np.ndarray | None
+) -> None:
+    """`hits` has a number for every image of the hold-out, and `unstreamed` marks those that the stream lacks."""
+    shown = np.isin(labels, visible)
+    curve.step.append(step)
+    curve.all.append(_percent(hits))
+    curve.visible.append(_percent(hits[shown]))
+    curve.hidden.append(None if shown.all() else _percent(hits[~shown]))
+    if unstreamed is not None:
+        curve.unstreamed.append(_percent(hits[unstreamed]) if unstreamed.any() else None)
+
+
+def _percent(hits: np.ndarray) -> float:
+    return float(np.clip(100 * hits.sum() / len(hits), 0, 100))  # an estimate from a few images may overshoot
