@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from streams import _moved
 from streams.console import progress, run_command
 from streams.corruptions import corrupt
 from streams.datasets import Archive, Dataset
@@ -18,7 +17,8 @@ from streams.store.verification import verify
 
 if TYPE_CHECKING:
     from streams.building.builder import build, estimate_size
-    from streams.building.calibration import clean_images, labelled_images
+    from streams.building.calibration import clean_images, labelled_images, source_images
+    from streams.building.refreshing import is_current, refresh
     from streams.durable import open_atomically, write_atomically
     from streams.hub.publishing import publish
     from streams.hub.pulling import pull
@@ -26,13 +26,16 @@ if TYPE_CHECKING:
     from streams.interop.exporting import export
     from streams.locking import locked
 else:
-    _on_demand = on_demand(
+    __getattr__ = on_demand(
         __name__,
         {
             "build": "streams.building.builder",
             "estimate_size": "streams.building.builder",
             "clean_images": "streams.building.calibration",
             "labelled_images": "streams.building.calibration",
+            "source_images": "streams.building.calibration",
+            "is_current": "streams.building.refreshing",
+            "refresh": "streams.building.refreshing",
             "publish": "streams.hub.publishing",
             "pull": "streams.hub.pulling",
             "rebuild": "streams.hub.rebuilding",
@@ -42,9 +45,6 @@ else:
             "write_atomically": "streams.durable",
         },
     )
-
-    def __getattr__(name):
-        return _moved.module(name) or _on_demand(name)
 
 
 __all__ = [
@@ -64,6 +64,7 @@ __all__ = [
     "evaluation_steps",
     "export",
     "install_hint",
+    "is_current",
     "labelled_images",
     "load",
     "locked",
@@ -73,7 +74,9 @@ __all__ = [
     "publish",
     "pull",
     "rebuild",
+    "refresh",
     "run_command",
+    "source_images",
     "training_digits",
     "verify",
     "write_atomically",

@@ -35,7 +35,7 @@ def progress(label: str, total: float) -> Iterator[Advance]:
     if _console() and _console().is_terminal:
         from rich.progress import Progress
 
-        with Progress(console=_console(), transient=True) as bar:
+        with Progress(console=_console(), transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(label, total=total)
             yield lambda amount: bar.advance(task, amount)
         return

@@ -9,8 +9,14 @@ import torch
 
 import streams
 from adapters.core.adapter import Adapter
-from adapters.errors import AdaptersError
+from adapters.errors import AdaptersError, caution
 from adapters.runs.feed import Feed, as_input, batch_spans
+
+_APART = {
+    "clean": "less any that look like a scored image",
+    "corrupted": "less any that look like a scored image's corrupted pixels",
+    "none": "which are among the scored images",
+}
 
 
 class Calibration:
@@ -24,14 +30,22 @@ class Calibration:
         self._lasts = type(adapter).calibrate is Adapter.calibrate  # one that a user overrides may not outlast a reset
         self._saved: Path | None = adapter.options.class_statistics if adapter.pan else None
         labelled = "source labels" in adapter.needs or bool(adapter.pan and not self._saved)
-        if adapter.takes_source_images and source and labelled:
-            self._images, self._labels = streams.labelled_images(benchmark, source, adapter.takes_source_images)
-            if (kept := adapter.options.kept_outputs) is not None:
-                self._keep(self._images, self._labels, kept)
-        elif self._wanted and source:
-            self._images = streams.clean_images(benchmark, source, self._wanted)
+        self._claim = ""
+        if source and (count := adapter.takes_source_images if labelled else self._wanted):
+            found = streams.source_images(benchmark, source, count, labelled)
+            self._images, self._labels = found.images, found.labels
+            # The exact number can differ by seed, and seeds whose results say different things are not averaged.
+            self._claim = (
+                f"up to {found.offered} clean images{', labelled' if labelled else ''}, {_APART[found.apart_from]}"
+            )
+            if lacking := found.offered - len(found.images):
+                caution(f"{lacking:,} of the {found.offered:,} clean images look like scored ones, and were left out.")
+            if found.labels is not None and (kept := adapter.options.kept_outputs) is not None:
+                self._keep(found.images, found.labels, kept)
         elif "source images" in adapter.needs:
-            raise AdaptersError(f"{name} needs {'labelled ' * labelled}source images. Give --clean-images PATH.")
+            raise AdaptersError(
+                f"{name} needs {'labelled ' if labelled else ''}source images. Give --clean-images PATH."
+            )
 
     @property
     def uses_source(self) -> bool:
@@ -46,7 +60,7 @@ class Calibration:
     @property
     def description(self) -> str | None:
         if self._images is not None:
-            return f"{len(self._images)} clean images{', labelled' * (self._labels is not None)}, none in the hold-out"
+            return self._claim
         count = min(self._wanted, self._longest)
         substitute = f"substitute: the stream's first {count} images, shifted and unlabelled" if count else None
         return "; ".join(filter(None, [substitute, "saved class statistics" if self._saved else None])) or None

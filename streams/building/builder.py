@@ -1,7 +1,7 @@
 """Building a benchmark: source, plan, size check, images, shards."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,8 +18,9 @@ from streams.console import say
 from streams.datasets import BUILT_IN, Dataset
 from streams.errors import StreamsError, some
 from streams.plan import Domain, Item, authors, fingerprint, make_plan
-from streams.plan.settings import Settings, plain_domain
+from streams.plan.settings import SEVERITY, Settings, plain_domain
 from streams.sources import Request, Source, open_source
+from streams.sources.splits import Splits
 from streams.store.benchmark import Benchmark
 from streams.store.layout import content_digest
 from streams.store.manifest import Description, Facts
@@ -32,6 +33,10 @@ Places = Pathish | Mapping[str, Pathish]  # one source, or one for each domain
 SIZE_SAMPLE = 256  # images rendered to estimate the size
 
 
+class DifferentBenchmark(StreamsError):
+    """The folder holds another one."""
+
+
 @dataclass
 class Build:
     """A planned benchmark, none of it written yet."""
@@ -39,6 +44,7 @@ class Build:
     source: Source
     plan: list[Domain]
     description: Description
+    read: Collection[Path] = ()  # the files and folders that it comes from
 
     @cached_property
     def fingerprint(self) -> str:
@@ -76,18 +82,22 @@ class Build:
         workers: int | None = None,
         overwrite: bool = False,
         inspect: Callable[[StagedImages], None] | None = None,
+        strict: bool = False,
     ) -> Benchmark:
-        """`inspect` sees the rendered images, and may raise to stop the build before any shard is written."""
+        """`inspect` sees the rendered images, and may raise to stop the build before any shard is written.
+
+        With `strict` or `overwrite`, a benchmark that only describes its source differently is a different one too.
+        """
         workers = workers or joblib.cpu_count()
         workspace = Workspace(out)
         existing = workspace.existing()
-        different = StreamsError(f"{out} holds a different benchmark. Choose another --out, or pass --overwrite.")
-        same_plan = existing and (existing.fingerprint, *_meaning(existing)) == (
-            self.fingerprint,
-            *_meaning(self.description),
-        )
+        different = DifferentBenchmark(f"{out} holds a different benchmark. Choose another --out, or pass --overwrite.")
+        ours = self.fingerprint, *_meaning(self.description, strict or overwrite)
+        same_plan = existing and (existing.fingerprint, *_meaning(existing, strict or overwrite)) == ours
         if existing and not same_plan and not overwrite:
             raise different
+        if existing and not same_plan:
+            workspace.require_own_card()
         workspace.require_space(self.size[1] if same_plan else sum(self.size))
         job = hashlib.sha256((self.fingerprint + self.description.model_dump_json()).encode()).hexdigest()
         with workspace.open(job):
@@ -105,15 +115,18 @@ class Build:
         return Benchmark(out)
 
 
-def _meaning(description: Description) -> tuple[object, ...]:
+def _meaning(description: Description, strict: bool) -> tuple[object, ...]:
     """What tells two benchmarks apart even if their plans and images are the same."""
-    return description.settings.layout, description.settings.dataset, description.classes, description.facts
+    remarks = (description.nonstandard, description.scored_every) if strict else ()
+    return description.settings.layout, description.settings.dataset, description.classes, description.facts, *remarks
 
 
 def parse_settings(dataset: str, source: Places | None, **options: Any) -> Settings:
     """A source for each domain also says which domains there are."""
     if isinstance(source, Mapping):
         own = not Settings.parse(dataset=dataset).record.domains
+        if own and options.get("own_domains") is False:
+            raise StreamsError("Each --domain NAME=PATH is a domain of its own. Leave out --no-own-domains.")
         options["own_domains"] = options.get("own_domains") or own or None
         named = list(options.get("domains") or ())
         options["domains"] = named + [name for name in source if name not in named]
@@ -136,21 +149,22 @@ def prepare(
     label_file = Path(labels).expanduser() if labels else None
     location, places = _locations(source)
     scratch = nearest_folder(out or Path())
-    request = Request(settings, settings.record, location, label_file, split, scratch, confirm, first_label, places)
+    splits = Splits(None if split is None else str(split), lone_is_whole=bool(settings.record.counts))
+    request = Request(settings, settings.record, location, label_file, splits, scratch, confirm, first_label, places)
     with request.resources:
         opened = open_source(request)
-        if settings.constants and not opened.rendering.corrupt:
-            raise StreamsError("The source is already corrupted, and passes through as it is. Leave out --constants.")
         settings = settings.changed(domains=tuple(opened.catalogues), own_domains=opened.own_domains or None)
         plan = make_plan(settings, opened.catalogues, [opened.label_space.visible(name) for name in settings.classes])
         description = _describe(settings, opened, plan)
+        if settings.severity != SEVERITY and not settings.corrupted:
+            say(f"No image is corrupted, so --severity {settings.severity} changes none of them.")
         for reason in description.nonstandard:
             say(f"Non-standard source: {reason}.")
         if description.scored_every:
             say(description.scoring)
         if description.departures:
             say(f"Not exactly the authors' experiment: {'; '.join(description.departures)}.")
-        yield Build(opened, plan, description)
+        yield Build(opened, plan, description, request.read)
 
 
 def _locations(source: Places | None) -> tuple[str | None, dict[str, str]]:

@@ -1,102 +1,133 @@
 """Clean source images for methods that want some, such as EATA's Fisher estimate."""
 
-from contextlib import suppress
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
+from PIL import ExifTags
 
+from streams.building.likeness import Match, ScoredImages
 from streams.console import say
 from streams.errors import StreamsError
 from streams.plan.chance import ranked
 from streams.sources import Request
-from streams.sources.arrays import list_npz
 from streams.sources.files import Tree
 from streams.sources.ids import stem
 from streams.sources.labelling import settle_labels
 from streams.sources.labels import LabelSpace, fixed_space
 from streams.sources.listing import list_images
 from streams.sources.render import Picture, Rendering
+from streams.sources.rgb import to_rgb
 from streams.sources.source import Listing
+from streams.sources.splits import Splits, path_marks
 from streams.store.benchmark import Benchmark
+
+_BATCH = 128
+_OVERLAP = 0.05  # a source with this share of plain copies has faint ones too
+_HOPELESS = 1000  # images examined, before a source is given up as the scored set itself
+
+
+@dataclass(frozen=True)
+class SourceImages:
+    images: np.ndarray  # uint8 N×H×W×3
+    labels: np.ndarray | None  # int64
+    offered: int  # how many there would be if none looked like a scored image
+    # What they were compared with. Beside corrupted images a copy can be missed; if "none", they are the scored ones.
+    apart_from: Literal["clean", "corrupted", "none"]
+
+
+def source_images(benchmark: Benchmark, source: str | Path, count: int, labelled: bool = False) -> SourceImages:
+    """Up to `count` images, preprocessed as the benchmark's, less those that look like one that it scores.
+
+    Labels are of the benchmark's label space, and never of a class whose output is masked.
+    """
+    path = Path(source).expanduser()
+    listing, labels = _listing(benchmark, path, labelled), None
+    named = {name: row for row, name in enumerate(listing.names)}
+    if labelled:
+        space = fixed_space(benchmark.dataset) or LabelSpace("the benchmark", benchmark.classes)
+        labels = np.array(settle_labels(listing, space, replace(benchmark.dataset, subset=())), np.int64)
+        wanted = set(benchmark.present_classes if benchmark.masks_outputs else labels)
+        named = {name: row for name, row in named.items() if labels[row] in wanted}
+    order = [named[name] for name in ranked(named, benchmark.manifest.settings.seed, "clean")]
+    scored = ScoredImages(benchmark)
+    rows = _unscored(scored, listing, order, count, bool(benchmark.scored_every))
+    apart_from: Literal["clean", "corrupted", "none"] = "corrupted" if scored.is_corrupted else "clean"
+    if len(rows) < 2 and benchmark.scored_every and not labelled:
+        say(f"The authors' protocol scores every image in {path}, so the clean images are among the scored ones.")
+        rows, apart_from = order, "none"
+    if len(rows) < 2:
+        raise StreamsError(f"{path} has {len(rows)} image(s) that are not in the hold-out. Supply training images.")
+    rows = rows[:count]
+    images = np.stack([_pixels(benchmark, listing.picture(row)) for row in rows])
+    images = images[..., [1, 1, 1]] if scored.is_grey else images
+    return SourceImages(images, None if labels is None else labels[rows], min(count, len(order)), apart_from)
 
 
 def clean_images(benchmark: Benchmark, source: str | Path, count: int) -> np.ndarray:
-    """Up to `count` images from a folder or an .npz file, preprocessed as the benchmark's, as uint8 N×H×W×3.
-
-    Images that the benchmark scores are left out, unless its protocol scores them all.
-    """
-    path, labels = Path(source).expanduser(), None
-    if path.is_dir():
-        tree = Tree.of_folder(path)
-        listing = Listing(tree.names, [], lambda row: tree.picture(tree.names[row]))
-    elif path.suffix.lower() == ".npz" and path.is_file():
-        listing = list_npz(path)
-        with suppress(StreamsError):  # the labels are not needed, so they may be another dataset's
-            labels = _labels(benchmark, listing)
-    else:
-        raise StreamsError(f"{path} is neither a folder of images nor an .npz file.")
-    rows = _unscored(benchmark, listing, labels)
-    if len(rows) < 2 and benchmark.scored_every:
-        say(f"The authors' protocol scores every image in {path}, so the clean images are among the scored ones.")
-        rows = list(range(len(listing.names)))
-    return _pixels(benchmark, listing, _choose(benchmark, listing, rows, count, path))
+    """The images of `source_images`. Scored ones are left out, unless the protocol scores them all."""
+    return source_images(benchmark, source, count).images
 
 
 def labelled_images(benchmark: Benchmark, source: str | Path, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """As `clean_images`, with int64 labels of the benchmark's label space.
+    """The images and labels of `source_images`. Scored ones are always left out."""
+    found = source_images(benchmark, source, count, labelled=True)
+    assert found.labels is not None
+    return found.images, found.labels
 
-    No scored image is among them, nor, where outputs are masked, one of a masked class.
-    """
-    path = Path(source).expanduser()
+
+def _listing(benchmark: Benchmark, path: Path, labelled: bool) -> Listing:
+    """Of a source that has splits, the training images."""
+    splits = Splits(for_training=True)
+    if not labelled and path.is_dir() and (tree := Tree.of_folder(path)).names:
+        listing = Listing(tree.names, [0] * len(tree.names), lambda row: tree.picture(tree.names[row]))
+        return listing.in_split(marks, splits, path) if (marks := path_marks(tree.names)) else listing
     record = replace(benchmark.dataset, classes=benchmark.classes, arrays=None)
-    request = Request(benchmark.manifest.settings, record, str(path))
     try:
-        listing = list_images(request)
+        return list_images(Request(benchmark.manifest.settings, record, str(path), splits=splits))
     except StreamsError as error:
-        raise StreamsError(
-            f"Labelled images are needed: class folders, a label list or an .npz file.\n{error}"
-        ) from None
-    labels = _labels(benchmark, listing)
-    wanted = set(benchmark.present_classes if benchmark.masks_outputs else labels)
-    rows = [row for row in _unscored(benchmark, listing, labels) if labels[row] in wanted]
-    rows = _choose(benchmark, listing, rows, count, path)
-    return _pixels(benchmark, listing, rows), np.array(labels, np.int64)[rows]
+        needed = "Labelled images are needed: class folders" if labelled else "Images are needed: a folder"
+        raise StreamsError(f"{needed}, a label list or an .npz file.\n{error}") from None
 
 
-def _space(benchmark: Benchmark) -> LabelSpace:
-    return fixed_space(benchmark.dataset) or LabelSpace("the benchmark", benchmark.classes)
+def _unscored(scored: ScoredImages, listing: Listing, order: list[int], count: int, scores_all: bool) -> list[int]:
+    """The rows that are no copy of a scored image. Only as many are examined as it takes to find `count`."""
+    matches: list[Match] = []
+    kept: list[int] = []
+    while len(kept) < max(count, 2) and len(matches) < len(order):
+        batch = order[len(matches) : len(matches) + _BATCH]
+        matches += scored.match([_views(scored, listing.picture(row)) for row in batch])
+        rows = order[: len(matches)]
+        copies = _copies(scored, [stem(listing.names[row]) for row in rows], matches)
+        kept = [row for row, is_copy in zip(rows, copies, strict=True) if not is_copy]
+        # The few that are left of the scored set itself are copies that went unrecognised.
+        if scores_all and len(kept) < _OVERLAP * len(rows) and len(rows) >= min(_HOPELESS, len(order)):
+            return []
+    return kept
 
 
-def _labels(benchmark: Benchmark, listing: Listing) -> list[int]:
-    return settle_labels(listing, _space(benchmark), replace(benchmark.dataset, subset=()))
+def _copies(scored: ScoredImages, names: Sequence[str], matches: Sequence[Match]) -> list[bool]:
+    plain = sum(match.likeness > scored.bar for match in matches)
+    overlaps = scored.is_corrupted and plain >= max(2, _OVERLAP * len(matches))
+    bar = scored.bar / 2 if overlaps else scored.bar
+    # Names count only where the pixels show that both sets name their images alike.
+    held = {name for name, times in Counter(map(stem, scored.ids)).items() if times == 1} if overlaps else set()
+    agreeing = [stem(match.source_id) == name for name, match in zip(names, matches, strict=True) if name in held]
+    by_name = held if sum(agreeing) >= max(4, len(agreeing) / 2) else set()
+    return [match.likeness > bar or name in by_name for name, match in zip(names, matches, strict=True)]
 
 
-def _unscored(benchmark: Benchmark, listing: Listing, labels: list[int] | None) -> list[int]:
-    """Images are known by name. Every array numbers its rows alike, so there the labels must agree as well."""
-    domains = benchmark.domains if benchmark.manifest.settings.natural else benchmark.domains[:1]
-    scored = {item for domain in domains for item in benchmark._index(domain)[0].holdout}
-    held = {stem(item.source_id) for item in scored}
-    if labels and all(name.isdigit() for name in listing.names):
-        ours = {stem(name): label for name, label in zip(listing.names, labels, strict=True)}
-        agreeing = [ours[item.source_id] == item.label for item in scored if item.source_id in ours]
-        if sum(agreeing) < 0.9 * len(agreeing):
-            held = set()
-    return [row for row, name in enumerate(listing.names) if stem(name) not in held]
+def _views(scored: ScoredImages, picture: Picture) -> np.ndarray:
+    with picture.open() as opened:
+        turned = opened.getexif().get(ExifTags.Base.Orientation, 1) != 1
+        images = [to_rgb(opened, upright)[0] for upright in ((False, True) if turned else (False,))]
+    return np.concatenate([scored.views(image) for image in images])
 
 
-def _choose(benchmark: Benchmark, listing: Listing, rows: list[int], count: int, path: Path) -> list[int]:
-    if len(rows) < 2:
-        raise StreamsError(f"{path} has {len(rows)} image(s) that are not in the hold-out. Supply training images.")
-    named = {listing.names[row]: row for row in rows}
-    return [named[name] for name in ranked(named, benchmark.manifest.settings.seed, "clean")[:count]]
-
-
-def _pixels(benchmark: Benchmark, listing: Listing, rows: list[int]) -> np.ndarray:
+def _pixels(benchmark: Benchmark, picture: Picture) -> np.ndarray:
     record, size = benchmark.dataset, benchmark.manifest.image_size
-
-    def pixels(picture: Picture) -> np.ndarray:
-        fit = "exact" if picture.upright_size() == size else "crop" if record.fit == "exact" else record.fit
-        return Rendering(size, "png", fit, upright=record.upright).pixels(picture)
-
-    return np.stack([pixels(listing.picture(row)) for row in rows])
+    fit = "exact" if picture.upright_size() == size else "crop" if record.fit == "exact" else record.fit
+    return Rendering(size, "png", fit, upright=record.upright).pixels(picture)

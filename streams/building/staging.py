@@ -1,19 +1,17 @@
 """Rendering each image that a plan needs, once, on all cores, into files that survive a killed build."""
 
 import hashlib
-import os
-import threading
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import NamedTuple
 
-import joblib
 import numpy as np
 
+from streams.building.workers import in_processes
 from streams.console import progress, say
 from streams.durable import write_atomically
 from streams.errors import StreamsError, some
@@ -77,10 +75,12 @@ def render_job(job: Job, rendering: Rendering, seed: int) -> tuple[list[bytes], 
 def stage(groups: list[list[Item]], source: Source, seed: int, folder: Path, workers: int) -> StagedImages:
     staged, rendering = StagedImages(), source.rendering
     total = sum(map(len, groups))
-    tasks = (joblib.delayed(_render_chunk)(jobs, rendering, seed, folder) for jobs in _chunks(groups, source))
+    render = partial(_render_chunk, rendering=rendering, seed=seed, folder=folder)
+    pixels = total * max(rendering.size[0] * rendering.size[1], 64 * 64)
+    workers = 1 if rendering.fit == "copy" or pixels < PROCESS_WORTHY_PIXELS else workers
     try:
         with progress("Preparing images", total) as advance:
-            for chunk, items in _pool(rendering, total, workers)(tasks):
+            for chunk, items in in_processes(render, _chunks(groups, source), workers):
                 staged.add(chunk, items)
                 advance(len(items))
     except BrokenProcessPool:
@@ -110,29 +110,3 @@ def _render_chunk(jobs: list[Job], rendering: Rendering, seed: int, folder: Path
         pieces = (image for images, _ in rendered for image in images)
         write_atomically(path, b"".join([np.array(entries, _ENTRY).tobytes(), *pieces]))
     return path, [item for job in jobs for item in job.items]
-
-
-def _pool(rendering: Rendering, images: int, workers: int) -> joblib.Parallel:
-    """joblib takes jobs, which hold pixels, only as workers come free, and needs no `__main__` guard in a script."""
-    pixels = images * max(rendering.size[0] * rendering.size[1], 64 * 64)
-    return joblib.Parallel(
-        1 if rendering.fit == "copy" or pixels < PROCESS_WORTHY_PIXELS else workers,
-        backend="loky",
-        return_as="generator",
-        batch_size=1,
-        max_nbytes=None,
-        idle_worker_timeout=10,
-        initializer=exit_with_parent,
-        initargs=(os.getpid(),),
-    )
-
-
-def exit_with_parent(parent: int) -> None:
-    """A worker of a killed process would otherwise live on."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -20,7 +20,7 @@ Source = Annotated[
 Labels = Annotated[
     list[Path] | None, Option(help="The label file of a flat folder, or the folder of DomainNet's lists.")
 ]
-Split = Annotated[str | None, Option(help="The split of a Hub or Parquet source. [default: validation, else test]")]
+Split = Annotated[str | None, Option(help="The split to take, or all. [default: validation, else test]")]
 FirstLabel = Annotated[int, Option(min=0, help="The number that the source's labels count from.")]
 Workers = Annotated[int | None, Option(min=1, max=512, help="[default: all cores]")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a different benchmark in --out.")]

@@ -103,6 +103,7 @@ class Dataset:
             not all(re.fullmatch(SET_NAME, name) for name in self.class_sets) and "a class set's name is not one word",
             not {*self.default_domains, *self.folders, *self.counts} <= set(self.domains)
             and "default_domains, folders and counts must name its domains",
+            self.arrays and (self.domains or self.archives) and "arrays stand in for domains and archives, so give one",
             not set(self.subset) <= set(self.classes) and "its subset is not among its classes",
             grouped and not (self.classes and set(self.classes) <= grouped) and "its hierarchy must hold every class",
             any(label not in range(len(self.classes)) for labels in self.class_sets.values() for label in labels)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from streams.errors import StreamsError
 from streams.hub.snapshot import Snapshot
-from streams.store.card import CARD, shard_patterns
+from streams.store.card import CARD, is_card_of, shard_patterns
 from streams.store.manifest import MANIFEST, FilePath, FileRecord, Manifest
 
 CLAIM = ".unfinished.json"
@@ -38,6 +38,12 @@ class Contents:
         self.claim = self._read_claim()
         self.ours = self.files.keys() & {*self.claim.files, MANIFEST, CARD, CLAIM} if self.claim else set()
 
+    def card_is_edited(self) -> bool:
+        if not {CARD, MANIFEST} <= self.ours:
+            return False
+        text = self.snapshot.download(CARD).read_text(encoding="utf-8", errors="replace")
+        return not is_card_of(Manifest.read(self.snapshot.manifest_file()), text)
+
     def _read_claim(self) -> Claim | None:
         with suppress(ValidationError):
             if CLAIM in self.files:
@@ -52,7 +58,7 @@ class Contents:
         """Others' files that publishing would replace, or that the card would make stock readers take for shards."""
         names = {*manifest.files, MANIFEST, CARD, CLAIM}
         patterns = [glob for domain in manifest.domains for glob in shard_patterns(manifest, domain.name).values()]
-        others = self.files.keys() - self.ours
+        others = (self.files.keys() - self.ours) | ({CARD} if self.card_is_edited() else set())
         return {path for path in others if path in names or any(fnmatchcase(path, glob) for glob in patterns)}
 
     def has_file(self, path: str, record: FileRecord, folder: Path) -> bool:

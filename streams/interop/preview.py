@@ -1,13 +1,14 @@
 """A picture of a benchmark: a labelled contact sheet, the class histogram, and class against position."""
 
 import io
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin, UnidentifiedImageError
 
 from streams.durable import write_atomically
-from streams.errors import StreamsError
+from streams.errors import PROJECT, StreamsError
 from streams.store.benchmark import Benchmark
 
 TILE, GAP, CAPTION, MARGIN, CHART = 112, 6, 18, 130, 150
@@ -19,6 +20,8 @@ INK, FAINT, VISIBLE, HIDDEN = "#222222", "#bbbbbb", "#0072b2", "#d55e00"
 def preview(benchmark: Benchmark, out: Path) -> None:
     if out.suffix.lower() != ".png":
         raise StreamsError(f"The preview is a PNG file, so --out must end in .png, unlike {out}.")
+    if out.exists() and not _is_preview(out):
+        raise StreamsError(f"{out} is not an earlier preview, and would be lost. Choose another --out.")
     domains = benchmark.domains[:MAX_ROWS]
     sheet = _Sheet(benchmark, height=70 + len(domains) * (TILE + CAPTION + GAP) + 2 * (CHART + 50))
     settings = benchmark.manifest.settings
@@ -34,10 +37,17 @@ def preview(benchmark: Benchmark, out: Path) -> None:
     labels = benchmark.stream(domains[0]).labels
     sheet.histogram(labels, top + 28, f"Positions per class in {domains[0]}")
     sheet.timeline(labels, top + CHART + 78, f"Class against position in {domains[0]}")
-    file = io.BytesIO()
-    sheet.image.save(file, "PNG")
+    file, signed = io.BytesIO(), PngImagePlugin.PngInfo()
+    signed.add_text("Software", PROJECT)
+    sheet.image.save(file, "PNG", pnginfo=signed)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, file.getvalue())
+
+
+def _is_preview(path: Path) -> bool:
+    with suppress(UnidentifiedImageError), Image.open(path, formats=["PNG"]) as image:
+        return image.info.get("Software") == PROJECT
+    return False
 
 
 class _Sheet:

@@ -87,7 +87,14 @@ class Settings(BaseModel):
         if isinstance(options.get("dataset"), str):
             options["dataset"] = locate(options["dataset"])
             options = _sort_domains(options, open_record(options["dataset"]))
-        return cls._typed(options)
+        settings = cls._typed(options)
+        if "select" in options and settings.cir is None:
+            raise StreamsError("--select says how --cir chooses the classes, and they are named. Leave it out.")
+        if (settings.protocol, settings.select) == ("strict", "authors") and not (
+            settings.named_set or settings.related
+        ):
+            raise StreamsError(f"The authors left no class list for CIR {settings.cir:g} here. Leave out --select.")
+        return settings
 
     def changed(self, **changes: Any) -> "Settings":
         return self._typed(dict(self) | changes)

@@ -39,9 +39,13 @@ def split(catalogue: Catalogue, share: float, seed: int) -> Split:
     return Split(catalogue, ranked(holdout, seed, "holdout order"), ids, members)
 
 
+def is_scored(source_id: str, score_only: Optional[str]) -> bool:
+    return fnmatchcase(source_id, score_only or "*")
+
+
 def unsplit(catalogue: Catalogue, seed: int, score_only: Optional[str]) -> Split:
     """The authors' way: every image is scored, or all whose ids match a glob, and any may be streamed as well."""
-    if not (scored := [source_id for source_id in catalogue if fnmatchcase(source_id, score_only or "*")]):
+    if not (scored := [source_id for source_id in catalogue if is_scored(source_id, score_only)]):
         raise StreamsError(f"--score-only {score_only} matches no image. Their ids look like {min(catalogue)}.")
     ids = sorted(catalogue, key=lambda source_id: (catalogue[source_id], source_id))
     sizes = sorted(Counter(catalogue.values()).items())

@@ -2,8 +2,12 @@
 
 import io
 import pickle
+import re
 import zipfile
 import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +18,70 @@ from streams.errors import StreamsError, some
 from streams.sources.files import is_archive, read_archive, read_member
 from streams.sources.render import Picture
 from streams.sources.source import Listing
+from streams.sources.splits import TRAIN, Splits, column_marks, is_split, kind_of
+
+_ROLES = {
+    "images": re.compile(r"x|data|im(a?ge?)?s?"),
+    "labels": re.compile(r"y|labels?|targets?"),
+}
+_MARK_BYTES = 256  # for each image, in an array that could mark its split
 
 
-def list_npz(path: Path) -> Listing:
+def list_npz(path: Path, splits: Splits) -> Listing:
     try:
         with np.load(path, allow_pickle=False) as arrays:
-            if not {"images", "labels"} <= set(arrays):
-                raise StreamsError(f"{path} holds {some(arrays, 6)}. It needs arrays named images and labels.")
-            images, labels = arrays["images"], arrays["labels"]
+            pairs = _pairs(arrays, path)
+            # Beside arrays for testing, the plain ones are for training, and the other way round.
+            if "" in pairs and len(pairs) > 1:
+                pairs["test" if set(map(kind_of, pairs)) == {None, TRAIN} else TRAIN] = pairs.pop("")
+            images, labels = (arrays[key] for key in pairs["" if "" in pairs else splits.one(pairs, path)])
             classes = arrays["classes"].astype(str).tolist() if "classes" in arrays else None
+            listing = list_arrays(path, images, labels, classes)
+            if "" not in pairs:
+                training = [arrays[keys[1]] for name, keys in pairs.items() if kind_of(name) == TRAIN]
+                return replace(listing, trained={label for y in training for label in checked_labels(y, len(y), path)})
+            marks = column_marks(_columns(arrays, len(images), pairs[""]), path)
     except (ValueError, TypeError, zipfile.BadZipFile, zlib.error, EOFError):
         raise StreamsError(f"{path} is damaged or holds pickled objects. Save plain arrays with numpy.savez.") from None
-    return list_arrays(path, images, labels, classes)
+    if not marks:
+        splits.named(path.stem)
+        return listing
+    taken = listing.in_split(marks, splits, path)
+    return replace(taken, names=[str(row) for row in range(len(taken.names))])
+
+
+def _pairs(keys: Collection[str], path: Path) -> dict[str, tuple[str, str]]:
+    """For each split, the keys of its images and labels, such as x_test and y_test. The plain pair is under ""."""
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for key in keys:
+        words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^[XY])(?=[a-z])", " ", key).lower())
+        split, rest = " ".join(filter(kind_of, words)), "".join(word for word in words if not kind_of(word))
+        for role, pattern in _ROLES.items():
+            if pattern.fullmatch(rest) and (split or key == role):
+                found[split][role] = key
+    pairs = {split: (roles["images"], roles["labels"]) for split, roles in found.items() if len(roles) == len(_ROLES)}
+    if not pairs:
+        raise StreamsError(f"{path} holds {some(keys, 6)}. It needs arrays named images and labels.")
+    return pairs
+
+
+def _columns(arrays: Any, count: int, taken: Collection[str]) -> Iterator[tuple[str, list[str]]]:
+    """The arrays with a value for each image. One of row numbers, such as test_indices, becomes a flag."""
+    for key in sorted(set(arrays) - {*taken, "classes"}):
+        if arrays.zip.getinfo(f"{key}.npy").file_size > _MARK_BYTES * (count + 1):
+            continue
+        try:
+            values = arrays[key]
+        except ValueError:
+            if re.search("split|set|train|test|val|fold|partition", key, re.IGNORECASE):
+                raise
+            continue
+        is_flag = values.shape == (count,) and set(values.tolist()) <= {0, 1}
+        numbers_rows = re.search("idx|ind|ids|rows", key, re.IGNORECASE) or is_split(key)
+        if (kind := kind_of(key)) and numbers_rows and values.dtype.kind in "iu" and not is_flag:
+            yield kind, np.isin(np.arange(count), values).astype(str).tolist()
+        elif values.shape in [(count,), (count, 1)]:
+            yield key, values.ravel().astype(str).tolist()
 
 
 def list_arrays(where: object, images: np.ndarray, labels: np.ndarray, classes: list[str] | None = None) -> Listing:

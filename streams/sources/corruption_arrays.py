@@ -36,10 +36,13 @@ def open_released(request: Request) -> Source | None:
     if "labels" not in arrays:
         raise StreamsError(f"{found} has no labels.npy. Download it again.")
 
+    assert found
+    used = ("labels", *request.settings.domain_names)
+    request.read |= {found} if found.is_file() else {found / f"{name}.npy" for name in used}
     all_labels = checked_labels(np.asarray(arrays["labels"]), len(arrays["labels"]), found)
     shifts = request.shifts_among([Shift(name, s) for name in arrays if name != "labels" for s in range(1, 6)])
     count = len(arrays[shifts[0].name]) // 5
-    side = record.size or 32
+    side = record.size or request.settings.size or 32
     for name in {shift.name for shift in shifts}:
         if arrays[name].shape != (5 * count, side, side, 3) or arrays[name].dtype != np.uint8 or not count:
             raise StreamsError(

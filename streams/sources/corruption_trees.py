@@ -15,6 +15,7 @@ from streams.sources.ids import letters, source_ids, text
 from streams.sources.labels import WNID, counted_from, fixed_space, own_space
 from streams.sources.render import Picture, Rendering
 from streams.sources.source import Request, Source, departures
+from streams.sources.tree_splits import folders_in_split, in_split, without_imagenet_training
 
 _SEVERITIES = ("1", "2", "3", "4", "5")
 
@@ -27,7 +28,7 @@ def open_released(request: Request) -> Source | None:
     elif path is None or request.labels or record.arrays or settings.own_domains is False:
         return None
     else:
-        folders, archives = _trees(path, standard=bool(record.archives)), _archives(path, record)
+        folders, archives = _trees(path, request, standard=bool(record.archives)), _archives(path, record)
         if not record.archives and settings.domains == (CLEAN,) and list(folders.values()) == [path]:
             return None  # one severity's class folders, to be taken as they are
         if not folders and not archives:
@@ -47,7 +48,11 @@ def open_released(request: Request) -> Source | None:
     shifts = request.shifts_among(held)
     if unread := [shift.name for shift in shifts if shift not in folders and shift not in blocks]:
         raise StreamsError(f"{path} holds only extra corruptions. Name them, as in --corruption {unread[0]}.")
-    return _source({shift: blocks.get(shift) or Tree.of_folder(folders[shift]) for shift in shifts}, request)
+    request.read |= {*archives, *(folders[shift] for shift in shifts if shift in folders)}
+    if path and len(shifts) < len(settings.shifts):  # it may yet gain the other corruptions
+        request.read.add(path)
+    trees = {shift: blocks.get(shift) or Tree.of_folder(folders[shift]) for shift in shifts}
+    return _source({shift: in_split(tree, request) for shift, tree in trees.items()}, request)
 
 
 def _from_data_directory(request: Request) -> tuple[dict[Shift, Path], list[Path]]:
@@ -57,14 +62,14 @@ def _from_data_directory(request: Request) -> tuple[dict[Shift, Path], list[Path
     home = data_directory() / record.name
     places = [folder for folder in (home, data_directory()) if folder.is_dir()]
     others = [letters(name) for name in BUILT_IN if name != record.name]
-    trees = next(filter(None, (_trees(place, standard=True, skip=others) for place in places)), {})
+    trees = next(filter(None, (_trees(place, request, standard=True, skip=others) for place in places)), {})
     needed = record.archives_of([shift.name for shift in request.settings.shifts if shift not in trees])
     found = {archive.name: archive for place in places for archive in _archives(place, record)}
     download([archive for archive in needed if archive.name not in found], home, request)
     return trees, [found.get(archive.name, home / archive.name) for archive in needed]
 
 
-def _trees(path: Path, standard: bool, skip: Collection[str] = ()) -> dict[Shift, Path]:
+def _trees(path: Path, request: Request, standard: bool, skip: Collection[str] = ()) -> dict[Shift, Path]:
     """The severity folders, given one of them, a corruption's folder, or a folder up to three levels above.
 
     A user's own classes may be called fog or snow, so theirs is such a tree only if nothing else is beside it.
@@ -77,7 +82,8 @@ def _trees(path: Path, standard: bool, skip: Collection[str] = ()) -> dict[Shift
     level = [Path(os.path.abspath(path))]
     for _ in range(4):
         trees: dict[Shift, Path] = {}
-        for folder in (folder for folder in level if folder.name.lower() in CORRUPTIONS):
+        corruptions = [folder for folder in level if folder.name.lower() in CORRUPTIONS]
+        for folder in folders_in_split(corruptions, Path(os.path.abspath(path)), request):
             if standard and any(WNID.match(child.name) for child in subfolders(folder)):
                 raise StreamsError(
                     f"{folder} does not say which severity it holds. Move its classes to {folder}/<1-5>/."
@@ -146,26 +152,27 @@ def _source(blocks: dict[Shift, Tree], request: Request) -> Source:
                 f"{space.classes[label]}/{source_id} is in only one of {first.name}/{first.severity} and "
                 f"{shift.name}/{shift.severity}. All corruptions must hold the same images; extract them again."
             )
-    rendering = _pass_through(blocks[first].picture(first_names[0]), request.settings.size)
-    nonstandard = departures(record, catalogue)
+    rendering = _pass_through(blocks[first].picture(first_names[0]), request)
+    kept = without_imagenet_training(catalogue, request)
+    nonstandard = departures(record, kept)
     if record.size and rendering.size != (record.size, record.size):
         nonstandard += ["the images are {}×{}, not {side}×{side}".format(*rendering.size, side=record.size)]
     return Source(
         space,
-        {shift.name: catalogue for shift in blocks},
+        {shift.name: kept for shift in blocks},
         lambda shift, source_id: blocks[shift].picture(paths[shift][source_id]),
         rendering,
         nonstandard,
     )
 
 
-def _pass_through(sample: Picture, side: int | None) -> Rendering:
+def _pass_through(sample: Picture, request: Request) -> Rendering:
     with sample.open() as image:
-        size, png = (image.height, image.width), image.format == "PNG"
+        size, png, grey = (image.height, image.width), image.format == "PNG", image.mode == "L"
     if max(size) > MAX_SIDE:
         raise StreamsError(
             f"{sample.name} is {size[0]}×{size[1]}, past the limit of {MAX_SIDE} a side for stored images."
         )
-    if side and size != (side, side):
+    if (side := request.settings.size) and size != (side, side):
         raise StreamsError("The source is already corrupted, and resizing would weaken that. Leave out --size.")
-    return Rendering(size, "png" if png else "jpg", "copy")
+    return Rendering(size, "png" if png else "jpg", "copy", grey=grey and request.record.grey)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,9 +15,11 @@ from streams.sources.download import data_directory, download
 from streams.sources.files import Tree, subfolders
 from streams.sources.folders import list_class_folders
 from streams.sources.ids import letters
-from streams.sources.labels import counted_from, fixed_space
-from streams.sources.listing import is_tree, list_images
+from streams.sources.labels import fixed_space
+from streams.sources.listing import counted_from_zero, is_tree, list_images
 from streams.sources.source import Listing, Request
+from streams.sources.splits import are_splits
+from streams.sources.tree_splits import folders_in_split, in_split
 
 SEARCH_DEPTH = 3
 
@@ -28,6 +30,7 @@ def find_domains(request: Request) -> dict[str, Listing]:
     if request.location is None:
         return _downloaded(request)
     if (path := request.path) and is_tree(path, request):
+        request.read.add(path)
         return _known_folders(path, request) if request.record.domains else _own_folders(path, request)
     return by_domain(list_images(request), request)
 
@@ -53,6 +56,7 @@ def by_domain(listing: Listing, request: Request) -> dict[str, Listing]:
 def _list_place(request: Request, name: str) -> Listing:
     path = request.path
     if path and path.is_file() and is_tree(path, request):
+        request.read.add(path)
         return _class_folders(Tree.of(path, request.resources, request.scratch), request)
     listing = list_images(request)
     if listing.domains and len(set(listing.domains)) > 1:
@@ -62,6 +66,8 @@ def _list_place(request: Request, name: str) -> Listing:
 
 def _own_folders(path: Path, request: Request) -> dict[str, Listing]:
     tree = Tree.of(path, request.resources, request.scratch)
+    if not are_splits(tree.tops) or any(name.count("/") > 2 for name in tree.names):  # else they are the domains
+        tree = in_split(tree, request)
     while len(tree.tops) == 1 and all(name.count("/") > 2 for name in tree.names if "/" in name):
         tree = tree.under(tree.tops[0])  # a wrapper, such as kfold/
     if not tree.tops:  # a flat folder, whose list may have a domain column
@@ -71,10 +77,10 @@ def _own_folders(path: Path, request: Request) -> dict[str, Listing]:
 
 def _known_folders(path: Path, request: Request) -> dict[str, Listing]:
     """A standard dataset's domains, given one of their folders, a folder above them, or an archive."""
-    known, wanted = _folder_names(request.record), request.natural_domains
+    wanted = request.natural_domains
     if path.is_file():
         return _archived(path, request)
-    if found := _search(path, known):
+    if found := _search(path, request):
         # Unwanted domains are not walked, unless there are no others.
         names = [name for name in found if name in wanted] or list(found)
         return {name: _class_folders(Tree.of_folder(found[name]), request) for name in names}
@@ -86,42 +92,43 @@ def _known_folders(path: Path, request: Request) -> dict[str, Listing]:
 def _archived(path: Path, request: Request) -> dict[str, Listing]:
     whole = Tree.of(path, request.resources, request.scratch)
     class_folders = {Path(name).parent for name in whole.names}
-    found = _shallowest(
-        sorted({above for folder in class_folders for above in folder.parents}), _folder_names(request.record)
-    )
+    found = _shallowest(sorted({above for folder in class_folders for above in folder.parents}), Path(), request)
     trees = {name: whole.under(folder.as_posix()) for name, folder in found.items()} or {_only_domain(request): whole}
     return {name: _class_folders(tree, request) for name, tree in trees.items()}
 
 
-def _search(root: Path, known: Mapping[str, str]) -> dict[str, Path]:
+def _search(root: Path, request: Request) -> dict[str, Path]:
+    known = _folder_names(request.record)
     level = [root.resolve() if letters(root.resolve().name) in known else root.absolute()]
     for _ in range(SEARCH_DEPTH + 1):
         # A domain holds folders. VisDA also has a class named train, which holds images.
-        if found := _shallowest(
-            [folder for folder in level if letters(folder.name) in known and subfolders(folder)], known
-        ):
+        folders = [folder for folder in level if letters(folder.name) in known and subfolders(folder)]
+        if found := _shallowest(folders, root.absolute(), request):
             return found
         level = [child for folder in level for child in subfolders(folder)]
     return {}
 
 
-def _shallowest(folders: Sequence[Path], known: Mapping[str, str]) -> dict[str, Path]:
-    found: dict[str, Path] = {}
+def _shallowest(folders: Sequence[Path], root: Path, request: Request) -> dict[str, Path]:
+    known, found = _folder_names(request.record), dict[str, Path]()
+    folders = folders_in_split([folder for folder in folders if letters(folder.name) in known], root, request)
     for folder in sorted(folders, key=lambda folder: len(folder.parts)):
-        name = known.get(letters(folder.name))
-        if name and not set(found.values()) & set(folder.parents) and found.setdefault(name, folder) != folder:
+        name = known[letters(folder.name)]
+        if not set(found.values()) & set(folder.parents) and found.setdefault(name, folder) != folder:
             raise StreamsError(f"Both {found[name]} and {folder} could be meant. Give a --source that holds only one.")
     return found
 
 
 def _downloaded(request: Request) -> dict[str, Listing]:
     record, home = request.record, data_directory() / request.record.name
-    extracted = _search(home, _folder_names(record)) if home.is_dir() else {}
+    extracted = _search(home, request) if home.is_dir() else {}
     lacking = [name for name in request.natural_domains if name not in extracted]
     if lacking and not record.archives:
         where = f" It comes from {record.homepage}" if record.homepage else ""
         raise StreamsError(f"{record.name} needs --source, or --domain NAME=PATH for each domain.{where}")
     download(archives := record.archives_of(lacking), home, request)
+    request.read |= {extracted[name] for name in request.natural_domains if name in extracted}
+    request.read |= {home / archive.name for archive in archives}
     listings = {
         name: _class_folders(Tree.of_folder(extracted[name]), request)
         for name in request.natural_domains
@@ -133,8 +140,8 @@ def _downloaded(request: Request) -> dict[str, Listing]:
 
 
 def _class_folders(tree: Tree, request: Request) -> Listing:
-    if listing := list_class_folders(tree, fixed_space(request.record), own_domains=True):
-        return replace(listing, labels=counted_from(listing.labels, listing.names, request.first_label))
+    if listing := list_class_folders(in_split(tree, request), fixed_space(request.record), own_domains=True):
+        return counted_from_zero(listing, request)
     raise StreamsError(
         f"{tree.root} has no class folders with images. Arrange them as <domain>/<class>/, or give a list."
     )

@@ -36,14 +36,15 @@ def open_listed(request: Request) -> Source:
     catalogues, paths, pictures, nonstandard = {}, {}, {}, []
     for name in names:
         file = lists[name] or home / official[name].name
-        rows = list(unique_rows(read_label_file(file).rows, file).values())
         holds, pictures[name] = _images(root, name, request)
+        request.read |= {file, request.labels or file}
+        rows = list(unique_rows(read_label_file(file).rows, file).values())
         if missing := [row for row in rows if not holds(row.path)]:
             raise StreamsError(
                 f"{missing[0].path} and {len(missing) - 1:,} other image(s) of {file} are not under {root}.\n"
                 "Use the release that the lists were made for, or remove those lines to build a subset."
             )
-        labels = [_label(row, file, space) for row in rows]
+        labels = [_label(row, file, space, request.first_label) for row in rows]
         ids = source_ids([row.path for row in rows], labels)
         catalogues[name] = dict(zip(ids, labels, strict=True))
         paths[name] = dict(zip(ids, (row.path for row in rows), strict=True))
@@ -65,28 +66,30 @@ def _find_list(domain: str, name: str, where: Path) -> Path | None:
     return next((file for folder in folders if (file := folder / name).is_file()), None)
 
 
-def _label(row: Row, file: Path, space: LabelSpace) -> int:
+def _label(row: Row, file: Path, space: LabelSpace, first: int = 0) -> int:
     """The list's label, which must be the one that the class folder has in the standard lists."""
     folder = parent_folder(row.path)
     label, standard = as_number(row.label), space.find(folder)
-    if label is None or label != standard:
+    if label is None or label - first != standard:
         known = f"is not one of {space.title}'s classes" if standard is None else f"is {space.title}'s class {standard}"
         raise StreamsError(
             f"Line {row.line} of {file} gives label {row.label} to {folder!r}, which {known}.\n"
-            f"Use the standard {len(space.classes)}-class lists; without --labels they are downloaded."
+            f"Use the standard {len(space.classes)}-class lists, which count from 0; without --labels they are fetched."
         )
-    return label
+    return label - first
 
 
 def _images(root: Path, domain: str, request: Request) -> tuple[Callable[[str], bool], Callable[[str], Picture]]:
     """Whether a listed path is there, and its picture."""
     folders = [root.absolute().parent if root.name == domain else root, *subfolders(root)]
     if tree := next((folder for folder in folders if (folder / domain).is_dir()), None):
+        request.read.add(tree / domain)
         return (
             lambda path: ".." not in path.split("/") and path.startswith(f"{domain}/") and (tree / path).is_file(),
             lambda path: Picture(str(tree / path), tree / path),
         )
     if not (file := next((path for folder in folders if (path := folder / f"{domain}.zip").is_file()), None)):
         raise StreamsError(f"{root} has neither {domain}/ nor {domain}.zip. Supply it, or choose others with --domain.")
+    request.read.add(file)
     zipped = Tree.of_zip(file, request.resources)
     return set(zipped.names).__contains__, zipped.picture

@@ -12,6 +12,8 @@ from streams.sources.labelling import settle_labels
 from streams.sources.labels import LabelSpace, as_number, fixed_space, own_space
 from streams.sources.preprocessing import rendering_for
 from streams.sources.source import Listing, Request, Source, departures
+from streams.sources.splits import is_split
+from streams.sources.tree_splits import without_imagenet_training
 
 
 def open_domains(request: Request) -> Source:
@@ -25,10 +27,12 @@ def from_listings(request: Request, listings: Mapping[str, Listing]) -> Source:
     catalogues, nonstandard = {}, []
     rows: dict[str, int] = {}
     for name in names:
+        if not record.domains and is_split(name):
+            request.splits.named(name)
         labels = settle_labels(listings[name], space, record)
         # Domains reuse file names, and an id must mean one image in the whole benchmark.
         ids = [f"{name}/{source_id}" for source_id in source_ids(listings[name].names, labels)]
-        catalogues[name] = dict(zip(ids, labels, strict=True))
+        catalogues[name] = without_imagenet_training(dict(zip(ids, labels, strict=True)), request)
         rows |= {source_id: row for row, source_id in enumerate(ids)}
         nonstandard += departures(record, catalogues[name], name)
     present = [set(catalogue.values()) for catalogue in catalogues.values()]
@@ -77,4 +81,5 @@ def _shared_space(listings: Mapping[str, Listing]) -> LabelSpace:
         )
     labels = [label for listing in listings.values() for label in listing.labels]
     images = [name for listing in listings.values() for name in listing.names]
-    return own_space(labels, images, min(declared, default=None))
+    trained = {label for listing in listings.values() for label in listing.trained}
+    return own_space(labels, images, min(declared, default=None), trained)

@@ -7,7 +7,7 @@ import tempfile
 import threading
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +18,7 @@ from streams.errors import StreamsError, some
 from streams.sources.render import Picture
 
 MAX_MEMBER_BYTES = 2**28
+LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst")
 
 # Some that Pillow cannot read are here too, so that they are reported rather than passed over.
 _IMAGE = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|jp2|avif|hei[cf]|jxl)\Z", re.IGNORECASE)
@@ -27,6 +28,10 @@ _LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 
 def is_image(name: str) -> bool:
     return bool(_IMAGE.search(name))
+
+
+def is_list(name: str) -> bool:
+    return name.lower().endswith(LIST_SUFFIXES) and not name.rpartition("/")[2].lower().startswith("readme.")
 
 
 def is_archive(path: Path) -> bool:
@@ -47,8 +52,8 @@ def subfolders(folder: Path) -> list[Path]:
         return sorted(Path(entry) for entry in entries if entry.is_dir() and not is_litter(entry.name))
 
 
-def images_under(root: Path, report: bool = True) -> list[str]:
-    """The images below `root`, as sorted relative paths. Links are followed, but not in circles."""
+def files_under(root: Path) -> tuple[list[str], list[str]]:
+    """The images below `root` and the other files, as sorted relative paths. Links are followed, but not in circles."""
     images: list[str] = []
     others: list[str] = []
 
@@ -65,9 +70,7 @@ def images_under(root: Path, report: bool = True) -> list[str]:
                     (images if is_image(entry.name) else others).append(prefix + entry.name)
 
     walk(str(root), "", ())
-    if others and report:
-        say(f"Ignoring files in {root} that are not named as images: {some(sorted(others))}.")
-    return sorted(images)
+    return sorted(images), sorted(others)
 
 
 @contextmanager
@@ -114,6 +117,8 @@ class Tree:
     root: Path
     names: list[str]
     picture: Callable[[str], Picture]
+    lists: Sequence[Path] = ()  # text files beside its class folders, which may divide it into splits
+    training: Sequence[str] = ()  # the images of a training split that was left out
 
     @classmethod
     def of(cls, path: Path, resources: ExitStack, scratch: Path) -> "Tree":
@@ -123,8 +128,13 @@ class Tree:
 
     @classmethod
     def of_folder(cls, root: Path) -> "Tree":
-        names = images_under(root, report=bool(subfolders(root)))
-        return cls(root, names, lambda name: Picture(str(root / name), root / name))
+        names, others = files_under(root)
+        if others and subfolders(root):
+            say(f"Files in {root} that are not named as images: {some(others)}.")
+        captioned = {name.rpartition("/")[0] for name in names} - {""}
+        beside = (name for name in others if name.rpartition("/")[0] not in captioned)
+        lists = [root / name for name in beside if is_list(name) or name.lower().endswith(".json")]
+        return cls(root, names, lambda name: Picture(str(root / name), root / name), lists)
 
     @classmethod
     def of_zip(cls, path: Path, resources: ExitStack) -> "Tree":
@@ -169,5 +179,8 @@ class Tree:
 
     def under(self, folder: str) -> "Tree":
         prefix = f"{folder}/" if folder else ""
-        names = [name.removeprefix(prefix) for name in self.names if name.startswith(prefix)]
-        return Tree(self.root / folder, names, lambda name: self.picture(prefix + name))
+        names, training = (
+            [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+            for names in (self.names, self.training)
+        )
+        return Tree(self.root / folder, names, lambda name: self.picture(prefix + name), training=training)

@@ -1,6 +1,7 @@
 """A tree of class folders."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from streams.console import say
 from streams.errors import StreamsError, some
@@ -8,8 +9,7 @@ from streams.sources.files import Tree, subfolders
 from streams.sources.ids import text
 from streams.sources.labels import LabelSpace, parent_folder
 from streams.sources.source import Listing
-
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+from streams.sources.splits import are_splits
 
 
 def list_class_folders(tree: Tree, space: LabelSpace | None, own_domains: bool | None) -> Listing | None:
@@ -22,21 +22,26 @@ def list_class_folders(tree: Tree, space: LabelSpace | None, own_domains: bool |
         if len(tops) > 1 or (space and space.find(tops[0]) is not None):
             break
         tree = tree.under(tops[0])  # a wrapper, such as val/
-    if {top.lower() for top in tops} <= _SPLITS:
+    if len(tops) > 1 and are_splits(tops):
         raise StreamsError(f"{tree.root} holds splits ({some(tops)}), not classes. Give one of them as the source.")
     if len(set(map(text, tops))) < len(tops):
         raise StreamsError(
             f"Two folders in {tree.root} differ only in how their accents are encoded. Rename or join them."
         )
+    trained = set(_classes(tree.training))
     if space is None:
         if own_domains is not False:
             _refuse_two_readings(tree, bool(own_domains))
         if tree.root.is_dir() and (
-            empty := [folder.name for folder in subfolders(tree.root) if folder.name not in tops]
+            empty := [folder.name for folder in subfolders(tree.root) if folder.name not in {*tops, *trained}]
         ):
             say(f"Folders without images are not classes and take no label: {some(empty)}.")
     names = [name for name in tree.names if "/" in name]
-    return Listing(names, [text(name.partition("/")[0]) for name in names], lambda row: tree.picture(names[row]))
+    return Listing(names, _classes(names), lambda row: tree.picture(names[row]), trained=trained)
+
+
+def _classes(names: Sequence[str]) -> list[str]:
+    return [text(name.partition("/")[0]) for name in names if "/" in name]
 
 
 def _refuse_two_readings(tree: Tree, in_domain: bool) -> None:

@@ -6,19 +6,23 @@ One rule settles the labels: a column that is mostly numbers is numbers, and a r
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from streams.console import say
-from streams.errors import StreamsError
+from streams.errors import StreamsError, some
 from streams.sources.files import is_image
 from streams.sources.ids import letters, stem, text
+from streams.sources.source import Request
+from streams.sources.splits import TRAIN, are_splits, column_marks, kind_of, path_marks, split_columns
 
 DOMAIN_HEADERS = ["domain", "domainname", "domainid"]
 
-_PATH_HEADERS = ["path", "filepath", "imagepath", "filename", "file", "image", "img", "imageid", "name", "id"]
+_PATH_HEADERS = ["path", "filepath", "imagepath", "filename", "file", "image", "img", "imageid", "imagename"]
+_WEAK_PATH_HEADERS = ["name", "id"]
 _LABEL_HEADERS = ["label", "labels", "target", "class", "classid", "classname", "category", "wnid", "predictionstring"]
 _LABEL_HEADERS += [
     noun + kind
@@ -31,7 +35,10 @@ _MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?
 _BOXES = re.compile(r"(?<=[\s,]n\d{8})(\s+\d+){4}(\s+n\d{8}(\s+\d+){4})*\s*$")  # after a wnid: Kaggle, Tiny-ImageNet
 _WORDS = "words"  # as a delimiter: any white space, which only a header can vouch for
 
+_SAMPLED_ROWS = 64
+
 Line = tuple[int, list[str]]  # its number, and its cells
+Search = Callable[[str], list[str]]  # the files that a path could mean
 
 
 class Row(NamedTuple):
@@ -45,34 +52,63 @@ class Row(NamedTuple):
 class LabelFile(NamedTuple):
     rows: list[Row]
     names_first: bool  # whether the names, not the numbers, are in the column headed as the label
+    others: Sequence[Row] = ()  # of the training split, if that was left out
 
 
 class _Table(NamedTuple):
     file: Path
     titles: list[str]  # empty if it has no header
     body: list[Line]
-    path: int
+    path: int  # a guess, until the files have been looked for
     labels: list[int]  # the columns that could hold the label, the likeliest first
 
     def column(self, index: int) -> list[str]:
         return [text(cells[index]) if index < len(cells) else "" for _, cells in self.body]
 
+    def paths(self, index: int) -> list[str]:
+        """As the disk spells them."""
+        cells = (cells[index] if index < len(cells) else "" for _, cells in self.body)
+        return [cell.replace("\\", "/").removeprefix("./") for cell in cells]
+
+    def other_columns(self) -> dict[int, tuple[str, list[str]]]:
+        """The title and cells of those that are not the path, the domain or known to be the label."""
+        known = [self.path, *(self.labels if self.titles or len(self.labels) == 1 else ())]
+        titles = dict(enumerate(self.titles or [""] * max(len(cells) for _, cells in self.body)))
+        return {
+            at: (title, self.column(at))
+            for at, title in titles.items()
+            if at not in known and _plain(title) not in DOMAIN_HEADERS
+        }
+
     def refuse(self, row: int, fault: str) -> NoReturn:
         raise StreamsError(f"Line {self.body[row][0]} of {self.file} {fault}. Mend or remove it.")
 
 
-def read_label_file(file: Path) -> LabelFile:
-    """Whatever its delimiter, column order, header or title."""
+def read_label_file(file: Path, request: Request | None = None, searches: Sequence[Search] = ()) -> LabelFile:
+    """Whatever its delimiter, column order, header or title. Given a request, only the rows of its split.
+
+    `searches` look for the file that a cell names, the strictest first.
+    """
     lines = [(number, _BOXES.sub("", line)) for number, line in read_lines(file)]
     for delimiter in ["\t", ";", ",", "|", _WORDS, " "]:
         split = [(number, cells) for number, line in lines if any(cells := _cells(line, delimiter))]
         table = _find_table(split, file)
-        if table and table.body and (delimiter != _WORDS or _has_plain_header(table)):
+        if table and table.body and (delimiter != _WORDS or _has_plain_columns(table)):
+            table = _with_path(table, searches)
             _check_widths(table)
             if delimiter == " ":
                 _check_words(table)
-            return _read(table)
+            return _read_split(table, request, searches) if request else _read(table)
     raise StreamsError(f"{file} is not a list of images and labels. Give one `path label` or `path,label` per line.")
+
+
+def split_line(line: str) -> list[str]:
+    """The cells of a line from a file that need not have labels."""
+    delimiter = next((mark for mark in "\t;,|" if mark in line), None)
+    if delimiter or not any(map(is_image, line.split()[:-1])):
+        return [line.strip()] if not delimiter and is_image(line.strip()) else _cells(line, delimiter or _WORDS)
+    path, rest = _cells(line, " ")
+    return [path, *rest.split()]
 
 
 def read_lines(file: Path) -> list[tuple[int, str]]:
@@ -124,17 +160,48 @@ def _find_table(lines: list[Line], file: Path) -> _Table | None:
         headers = [_plain(cell) for cell in cells]
         if labels := [column for name in _LABEL_HEADERS for column, header in enumerate(headers) if header == name]:
             body = [line for line in lines[at + 1 :] if line[1] != cells]  # joined files repeat the header
-            path = next((headers.index(name) for name in _PATH_HEADERS if name in headers), None)
+            path = next((headers.index(name) for name in _PATH_HEADERS + _WEAK_PATH_HEADERS if name in headers), None)
             paths = [column for _, first in body[:1] for column, cell in enumerate(first) if is_image(cell)]
-            if (path := paths[0] if paths and path not in paths else path) is not None:
-                return _Table(file, cells, body, path, labels)
+            rest = [column for column, header in enumerate(headers) if header and column not in labels]
+            if guesses := [path] if path is not None and (path in paths or not paths) else paths or rest:
+                return _Table(file, cells, body, guesses[0], labels)
     return None
 
 
-def _has_plain_header(table: _Table) -> bool:
-    return len(table.titles) > 2 and 2 * sum(len(cells) == len(table.titles) for _, cells in table.body) > len(
-        table.body
-    )
+def _has_plain_columns(table: _Table) -> bool:
+    """Whether white space alone parts them. A header vouches for that, and so does a column of splits."""
+    width = len(table.titles or table.body[0][1])
+    regular = width > 2 and 2 * sum(len(cells) == width for _, cells in table.body) > len(table.body)
+    splits = [set(map(kind_of, cells)) for _, cells in table.other_columns().values() if are_splits(set(cells))]
+    return regular and bool(table.titles or any(len(kinds) > 1 for kinds in splits))
+
+
+def _with_path(table: _Table, searches: Sequence[Search]) -> _Table:
+    """The path is the column whose values name files that exist. A title only settles a tie."""
+    sample = table._replace(body=table.body[:: max(1, len(table.body) // _SAMPLED_ROWS)])
+    titles = dict(enumerate(map(_plain, table.titles)))
+    columns = {
+        at: sample.paths(at) for at in titles or [table.path, *table.labels] if not titles or at not in table.labels
+    }
+    # A row number or a width could name a file by chance, so a column of numbers needs a title that says so.
+    columns = {
+        at: cells
+        for at, cells in columns.items()
+        if not _is_numbers(cells) or at == table.path or re.search("id|name|file|im(a?g)", titles.get(at, ""))
+    }
+    for search in searches if len(columns) > 1 else ():
+        found = {at: [search(cell) if cell else [] for cell in cells] for at, cells in columns.items()}
+        if not (fitting := [at for at, files in found.items() if 2 * sum(map(bool, files)) > len(files)]):
+            continue
+        fitting = [at for at in fitting if "://" not in columns[at][0]] or fitting
+        fitting = [at for at in fitting if is_image(columns[at][0])] or fitting
+        fitting = [at for at in fitting if titles.get(at) in _PATH_HEADERS] or fitting
+        if any(found[at] != found[fitting[0]] for at in fitting):
+            names = some(table.titles[at] if titles else at + 1 for at in fitting)
+            raise StreamsError(f"The columns {names} of {table.file} name different files. Head only one of them path.")
+        labels = table.labels if titles else sorted({table.path, *table.labels} - {fitting[0]})
+        return table._replace(path=fitting[0], labels=labels)
+    return table
 
 
 def _check_widths(table: _Table) -> None:
@@ -163,13 +230,49 @@ def _check_words(table: _Table) -> None:
             f"{table.file} has several columns that could be the label, as in {mixed[0]!r}.\n"
             "Separate the cells with commas, under a header such as path,label."
         )
+    for end in (0, -1):
+        ends = {words[label][end] for label in counts if len(words[label]) > 1}
+        if len(set(map(kind_of, ends)) - {None}) > 1 and are_splits(ends):
+            raise StreamsError(
+                f"{table.file} seems to have a column of splits ({some(sorted(ends))}) beside its labels.\n"
+                "Separate the cells with commas, under a header such as path,label,split."
+            )
     for row, label in enumerate(labels):
         if counts[label] == 1 and counts[label.rpartition(" ")[0] or label] > 1:
             table.refuse(row, f"has a cell, {words[label][-1]!r}, beyond the columns of the others")
 
 
+def _read_split(table: _Table, request: Request, searches: Sequence[Search]) -> LabelFile:
+    """A column says most about the splits, then the file's name, then the paths. Other splits' rows may be faulty."""
+    file, splits, columns = table.file, request.splits, table.other_columns()
+    marks: Sequence[str | None] | None = column_marks(columns.values(), file)
+    if not table.titles:
+        addresses = [at for at, (_, cells) in columns.items() if "://" in cells[0] or is_image(cells[0])]
+        labels = [at for at in table.labels if at not in (*split_columns(columns), *addresses)]
+        table = table._replace(labels=labels or table.labels)
+    if not marks and kind_of(file.stem):
+        if file in (request.labels, request.path):
+            splits.named(file.stem)
+        else:
+            splits.choose([file.stem], file.parent)
+    elif marks := marks or path_marks(_located(table, searches), request.record.domains):
+        rows = splits.rows(marks, file)
+        training = [line for line, mark in zip(table.body, marks, strict=True) if mark and kind_of(mark) == TRAIN]
+        taken = _read(table._replace(body=[table.body[row] for row in rows]))
+        with suppress(StreamsError):
+            return taken._replace(others=_read(table._replace(body=training)).rows if training else ())
+        return taken
+    return _read(table)
+
+
+def _located(table: _Table, searches: Sequence[Search]) -> list[str]:
+    """A list may leave out the folders that tell the splits apart."""
+    paths = table.paths(table.path)
+    return [next((found[0] for search in searches if len(found := search(path)) == 1), path) for path in paths]
+
+
 def _read(table: _Table) -> LabelFile:
-    paths = [cells[table.path] if table.path < len(cells) else "" for _, cells in table.body]  # as the disk spells them
+    paths = table.paths(table.path)
     if "" in paths:
         table.refuse(paths.index(""), "has no path")
     label, name = _label_columns(table)
@@ -185,7 +288,7 @@ def _read(table: _Table) -> LabelFile:
     domain = next((column for column, title in enumerate(table.titles) if _plain(title) in DOMAIN_HEADERS), None)
     domains = [""] * len(paths) if domain is None else _values(table, domain, "domain")
     cells = zip(table.body, paths, labels, names, domains, strict=True)
-    rows = [Row(line, path.replace("\\", "/").removeprefix("./"), *rest) for (line, _), path, *rest in cells]
+    rows = [Row(line, *rest) for (line, _), *rest in cells]
     return LabelFile(rows, names_first=name is not None and (name == table.labels[0] or not table.titles))
 
 

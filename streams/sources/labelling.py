@@ -21,12 +21,6 @@ def settle_labels(listing: Listing, space: LabelSpace, record: Dataset) -> list[
     if numbered:
         _check_folders(listing, labels, space)
         _check_range(listing, set(labels), space, record)
-    if subset and (outside := set(labels) - set(subset)):
-        name = listing.names[labels.index(label := min(outside))]
-        raise StreamsError(
-            f"{name} has class {space.classes[label]}, which is not among the {len(subset)} of {space.title}.\n"
-            "Check that this is the dataset you named."
-        )
     return labels
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from streams.console import say
 from streams.datasets import BUILT_IN, Dataset
@@ -127,9 +127,14 @@ def parent_folder(path: str) -> str:
     return f"/{path}".split("/")[-2]
 
 
-def own_space(given: Sequence[str | int], images: Sequence[str], names: Sequence[str] | None) -> LabelSpace:
-    """The classes of a user's own dataset: as it declares them, else by number, else in sorted order of name."""
-    tokens = set(given)
+def own_space(
+    given: Sequence[str | int], images: Sequence[str], names: Sequence[str] | None, trained: Collection[str | int] = ()
+) -> LabelSpace:
+    """The classes of a user's own dataset: as it declares them, else by number, else in sorted order of name.
+
+    A class that only the training split has keeps its place, or every label after it would be one too low.
+    """
+    tokens = {*given, *trained}
     numbers = {as_number(token) for token in tokens}
     if names:
         classes = list(names)
@@ -146,7 +151,8 @@ def own_space(given: Sequence[str | int], images: Sequence[str], names: Sequence
         if lone := [repr(name) for name, count in Counter(given).items() if count == 1]:
             say(f"Classes with one image, which take a label like any other: {some(lone)}. Check their spelling.")
     else:
-        classes = numbered_classes(_folder_names([as_number(token) or 0 for token in given], images))
+        folders = _folder_names([as_number(token) or 0 for token in given], images)
+        classes = numbered_classes({number: str(number) for number in numbers if number is not None} | folders)
         if sorted(tokens) != sorted(tokens, key=lambda token: as_number(token) or 0):
             say("Each class folder's number is its label. torchvision's ImageFolder would put 10 before 2.")
     if not 2 <= len(classes) <= MAX_CLASSES:

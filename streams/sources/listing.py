@@ -5,16 +5,25 @@ from pathlib import Path
 
 from streams.errors import StreamsError
 from streams.sources import arrays, folders, lists, tables
-from streams.sources.files import Tree, is_archive
-from streams.sources.labels import counted_from, fixed_space
+from streams.sources.files import Tree, children, is_archive, is_list
+from streams.sources.labels import as_number, counted_from, fixed_space
 from streams.sources.source import Listing, Request
+from streams.sources.splits import is_split
+from streams.sources.tree_splits import in_split
 
 
 def list_images(request: Request) -> Listing:
     listing = _listing(request)
     if not listing.names:
         raise StreamsError(f"{request.location} holds no images.")
-    return replace(listing, labels=counted_from(listing.labels, listing.names, request.first_label))
+    return counted_from_zero(listing, request)
+
+
+def counted_from_zero(listing: Listing, request: Request) -> Listing:
+    if not (first := request.first_label):
+        return listing
+    trained = {number - first for label in listing.trained if (number := as_number(label)) and number >= first}
+    return replace(listing, labels=counted_from(listing.labels, listing.names, first), trained=trained)
 
 
 def is_tree(path: Path | None, request: Request) -> bool:
@@ -31,19 +40,39 @@ def _listing(request: Request) -> Listing:
             raise StreamsError(f"The {record.name} dataset takes no --source. Build your own with the folder dataset.")
         return arrays.list_arrays(f"the {record.name} dataset", *record.arrays())
     if request.location is None:
-        raise StreamsError(f"{record.name} needs --source: class folders, a label list, an .npz file or a Hub dataset.")
-    if path and request.labels:
+        home = f" It comes from {record.homepage}" if record.homepage else ""
+        raise StreamsError(
+            f"{record.name} needs --source: class folders, a label list, an .npz file or a Hub dataset.{home}"
+        )
+    if path and path.is_dir() and request.labels:
         return lists.list_labelled(request.labels, path, request)
     if path is None or tables.parquet_files(path):
-        return tables.list_table(request.location, request.split, by_row=record.released == "arrays")
+        return tables.list_table(request.location, request)
+    request.read.add(path)
     if record.pickled and (file := arrays.find_cifar_file(path, record)):
+        request.splits.choose(["test"], file)
         return arrays.list_cifar_file(file, record)
     if path.is_dir():
-        listing = folders.list_class_folders(Tree.of_folder(path), fixed_space(record), request.settings.own_domains)
-        return listing or lists.list_labelled(lists.find_list(path), path, request)
+        return _list_folder(path, request)
     if path.suffix.lower() == ".npz":
-        return arrays.list_npz(path)
-    if path.suffix.lower() in lists.LIST_SUFFIXES:
+        return arrays.list_npz(path, request.splits)
+    if is_list(path.name):
         return lists.list_labelled(path, path.parent, request)
     remedy = "Extract it first" if is_tree(path, request) else "Give a folder, list, .npz or .parquet"
     raise StreamsError(f"{path} is not a source that {record.name} can be built from. {remedy}.")
+
+
+def _list_folder(path: Path, request: Request) -> Listing:
+    whole = Tree.of_folder(path)
+    if not whole.names and (files := {file.stem: file for file in children(path) if file.suffix.lower() == ".npz"}):
+        return arrays.list_npz(lists.one_file(files, path, request), request.splits)
+    # A flat folder's label file says which split each image is in, and the images' names need not.
+    tree = in_split(whole, request) if _has_classes(whole) or any(map(is_split, whole.tops)) else whole
+    if listing := folders.list_class_folders(tree, fixed_space(request.record), request.settings.own_domains):
+        return listing
+    root = tree.root if lists.label_files_in(tree.root) else path
+    return lists.list_labelled(lists.find_list(root, request), root, request)
+
+
+def _has_classes(tree: Tree) -> bool:
+    return len({name.rpartition("/")[0] for name in tree.names} - {""}) > 1

@@ -1,75 +1,108 @@
 """Images that a file labels: finding the file, and finding its images."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 
 from streams.console import say
 from streams.errors import StreamsError, some
-from streams.sources.files import children, images_under
+from streams.sources.files import children, files_under, is_list
 from streams.sources.ids import stem, text
 from streams.sources.label_files import LabelFile, Row, read_label_file, read_lines, whole
 from streams.sources.labels import WNID, as_number, fixed_space, numbered_classes, parent_folder
 from streams.sources.render import Picture
 from streams.sources.source import Listing, Request
+from streams.sources.splits import are_splits, kind_of
 
-LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst")
 DEVKIT_LABELS = "ILSVRC2012_validation_ground_truth.txt"
 
 _IMAGENET_LISTS = ["LOC_val_solution.csv", "imagenet_2012_validation_synset_labels.txt", DEVKIT_LABELS, "val.txt"]
 
 
-def find_list(folder: Path) -> Path:
+def label_files_in(folder: Path) -> dict[str, Path]:
+    return {path.name: path for path in children(folder) if is_list(path.name)} if folder.is_dir() else {}
+
+
+def find_list(folder: Path, request: Request) -> Path:
     """The label file of a flat folder of images."""
     near = [parent / name for parent in (folder, *folder.absolute().parents[:1]) for name in _IMAGENET_LISTS]
-    inside = [p for p in children(folder) if p.suffix.lower() in LIST_SUFFIXES and p.stem.lower() != "readme"]
-    found = inside if len(inside) == 1 else [path for path in near if path.is_file()]
+    inside = label_files_in(folder)
+    found = list(inside.values()) if len(inside) == 1 else [path for path in near if path.is_file()]
+    marked = {path.stem: path for path in inside.values() if kind_of(path.stem)}
+    if len(marked) > 1 and (request.splits.asked or not found):
+        found = [one_file(marked, folder, request)]
     if not found:
         raise StreamsError(f"{folder} has no class folders with images, nor one label file. Give --labels FILE.")
     say(f"Taking labels from {found[0]}.")
     return found[0]
 
 
-def list_labelled(file: Path, root: Path, request: Request) -> Listing:
-    """The images that `file` lists, found under `root`."""
-    devkit = request.record.devkit
-    bare = devkit and all(len(line.split()) == 1 and not re.search("[,;]", line) for _, line in read_lines(file))
-    rows, names_first = LabelFile(_validation_rows(file, root, devkit), False) if bare else read_label_file(file)
+def one_file(files: Mapping[str, Path], folder: Path, request: Request) -> Path:
+    """Of files by their stems, such as train.csv and test.csv, the chosen split's."""
+    if len(files) > 1 and not are_splits(files):
+        raise StreamsError(f"Any of {some(files)} in {folder} could be meant. Name the file.")
+    return files[request.splits.one(files, folder) if len(files) > 1 else min(files)]
 
-    @cache
-    def by_stem() -> dict[str, list[str]]:
+
+class _Finder:
+    """The files under a folder that a list's path could mean."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def exactly(self, path: str) -> list[str]:
+        return [path] if os.path.isfile(self.root / path) else []
+
+    def loosely(self, path: str) -> list[str]:
+        """The list may leave out the extension or the folder, or come from a disk that ignores letter case."""
+        matches = self._by_stem.get(stem(path).casefold(), [])
+        if len(matches) > 1 or "/" in path:
+            matches = [name for name in matches if _folder(name) in (_folder(path), "")]
+        return matches
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
-        for name in images_under(root, report=False):
+        for name in files_under(self.root)[0]:
             found.setdefault(stem(name).casefold(), []).append(name)
         return found
 
+
+def list_labelled(file: Path, root: Path, request: Request) -> Listing:
+    """The images that `file` lists, found under `root`."""
+    devkit, finder = request.record.devkit, _Finder(root)
+    if devkit and all(len(line.split()) == 1 and not re.search("[,;]", line) for _, line in read_lines(file)):
+        listed = LabelFile(_validation_rows(file, root, devkit), False)
+        request.splits.choose(["validation"], file)
+    else:
+        listed = read_label_file(file, request, [finder.exactly, finder.loosely])
+
     def locate(row: Row) -> str:
-        if (root / row.path).is_file():
-            return row.path
-        # The list may leave out the extension or the folder, or come from a disk that ignores letter case.
-        matches = by_stem().get(stem(row.path).casefold(), [])
-        if len(matches) > 1 or "/" in row.path:
-            matches = [name for name in matches if _folder(name) in (_folder(row.path), "")]
-        if len(matches) != 1:
+        if len(matches := finder.exactly(row.path) or finder.loosely(row.path)) != 1:
             problem = f"could be {some(matches)}" if matches else f"is not under {root}"
             raise StreamsError(f"{row.path} (line {row.line} of {file}) {problem}. Mend the list or the folder.")
         return matches[0]
 
-    labelled = unique_rows([row._replace(path=locate(row)) for row in rows], file)
+    labelled = unique_rows([row._replace(path=locate(row)) for row in listed.rows], file)
     paths, rows = list(labelled), list(labelled.values())
+    request.read |= {file, *(root / path for path in paths)}
     numbers = [number for row in rows if (number := as_number(row.label)) is not None]
+    numbered = len(numbers) == len(rows)
     space = fixed_space(request.record)
     # Beside a column of numbers that is headed as the label, names count only if they are the dataset's own.
-    named = names_first or (space and all(space.find(name) is not None for name in {row.name for row in rows}))
+    named = listed.names_first or (space and all(space.find(name) is not None for name in {row.name for row in rows}))
+    others = [row for row in listed.others if as_number(row.label) is not None or not numbered]
     return Listing(
         paths,
-        numbers if len(numbers) == len(rows) else [row.label for row in rows],
+        numbers if numbered else [row.label for row in rows],
         lambda at: Picture(str(root / paths[at]), root / paths[at]),
-        numbered_classes({int(row.label) - request.first_label: row.name for row in rows}, quiet=bool(space))
+        numbered_classes({int(row.label) - request.first_label: row.name for row in others + rows}, quiet=bool(space))
         if named
         else None,
         [row.domain for row in rows] if any(row.domain for row in rows) else None,
+        {int(row.label) if numbered else row.label for row in others},
     )
 
 
@@ -103,7 +136,7 @@ def _validation_rows(file: Path, root: Path, devkit: Mapping[str, str]) -> list[
             f"Give wnids or `file label` lines, or name the file {DEVKIT_LABELS} if it is that file."
         )
     rows = []
-    for name in images_under(root, report=False):
+    for name in files_under(root)[0]:
         number = re.fullmatch(r"ILSVRC2012_val_(\d+)", stem(name))
         if not number or not 1 <= int(number[1]) <= len(labels):
             raise StreamsError(f"{file} labels ILSVRC2012_val_ images 1 to {len(labels):,}, and {name} is not one.")

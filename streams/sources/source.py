@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from streams.console import say
@@ -14,6 +14,7 @@ from streams.plan import Catalogue
 from streams.plan.settings import Settings, Shift
 from streams.sources.labels import LabelSpace
 from streams.sources.render import Picture, Rendering
+from streams.sources.splits import TRAIN, Splits, kind_of
 
 
 @dataclass
@@ -22,12 +23,13 @@ class Request:
     record: Dataset
     location: str | None  # --source
     labels: Path | None = None
-    split: str | None = None
+    splits: Splits = field(default_factory=Splits)  # --split
     scratch: Path = Path()  # a folder on the output's disk, for temporary files
     confirm: Callable[[str], bool] | None = None  # asks before a download
     first_label: int = 0
     places: Mapping[str, str] = field(default_factory=dict)  # --domain NAME=PATH
     resources: ExitStack = field(default_factory=ExitStack)
+    read: set[Path] = field(default_factory=set)  # the files and folders that the images and labels came from
 
     @property
     def natural_domains(self) -> tuple[str, ...]:
@@ -74,13 +76,18 @@ class Listing:
     picture: Callable[[int], Picture]
     classes: Sequence[str] | None = None  # what integer labels stand for, where the source says
     domains: Sequence[str] | None = None  # of each image, where the source says
+    trained: Collection[str | int] = ()  # the labels of its other splits, which the model has outputs for as well
 
     def pictures(self) -> Iterator[Picture]:
         return map(self.picture, range(len(self.names)))
 
     def take(self, rows: Sequence[int]) -> "Listing":
         names, labels = [self.names[row] for row in rows], [self.labels[row] for row in rows]
-        return Listing(names, labels, lambda at: self.picture(rows[at]), self.classes)
+        return Listing(names, labels, lambda at: self.picture(rows[at]), self.classes, trained=self.trained)
+
+    def in_split(self, marks: Sequence[str | None], splits: Splits, where: object) -> "Listing":
+        trained = {label for label, mark in zip(self.labels, marks, strict=True) if kind_of(mark or "") == TRAIN}
+        return replace(self.take(splits.rows(marks, where)), trained=trained)
 
 
 @dataclass
@@ -97,10 +104,11 @@ def departures(record: Dataset, catalogue: Catalogue, domain: str = "") -> list[
     """How a catalogue differs from the standard set behind the dataset's name."""
     oddities = record.oddities(catalogue) if record.oddities else []
     counts = Counter(catalogue.values())
-    if record.per_class and (len(counts) != len(record.classes) or set(counts.values()) != {record.per_class}):
+    classes = len(record.subset or record.classes or counts)
+    if record.per_class and (len(counts) != classes or set(counts.values()) != {record.per_class}):
         return [
             f"{len(catalogue):,} images in {len(counts):,} classes, where the standard set has "
-            f"{record.per_class:,} in each of {len(record.classes):,}"
+            f"{record.per_class:,} in each of {classes:,}"
         ]
     if (standard := record.counts.get(domain, len(catalogue))) != len(catalogue):
         return [f"{domain} has {len(catalogue):,} images, where the standard list has {standard:,}"]

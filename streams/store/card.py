@@ -1,6 +1,7 @@
 """The Hub dataset card. It is also what tells `datasets` which shards form which split."""
 
 import re
+from itertools import product
 
 from huggingface_hub import DatasetCardData
 
@@ -64,10 +65,13 @@ def render_card(manifest: Manifest, *, location: str = "PATH", pixels: bool = Tr
         "images": "as released" if manifest.origin == "released" else "corrupted by tta-streams",
         "standard source": "no; `streams inspect` says why" if manifest.nonstandard else "yes",
     }
+    if settings.score_only:
+        rows["score_only"] = f"`{settings.score_only}`"
     if manifest.format_version > 1:
         rows["images"] = manifest.provenance
     table = "\n".join(f"| {name} | {value} |" for name, value in rows.items())
-    scoring = f"{manifest.scoring} The `holdout` split holds it." if manifest.scored_every else manifest.scoring
+    held = "them" if settings.score_only else "it"
+    scoring = f"{manifest.scoring} The `holdout` split holds {held}." if manifest.scored_every else manifest.scoring
     cited = f"the identifier `{manifest.identifier}`" if manifest.format_version > 1 else "the fingerprint"
     usage = _usage(location, first.name) if pixels else _rebuild_usage(location)
     return f"""\
@@ -99,6 +103,13 @@ Quote {cited}, cite the source of the images, and cite the protocol:
 {_CITATION}
 ```
 """
+
+
+def is_card_of(manifest: Manifest, text: str) -> bool:
+    """Whether the text is as we wrote it, for a folder or for the Hub, so that nothing is lost by replacing it."""
+    location = match[0] if (match := re.search(r"hf://datasets/[\w.-]+/[\w.-]+", text)) else "PATH"
+    forms = product([True, False], repeat=2)
+    return any(text == render_card(manifest, location=location, pixels=pixels, gated=gated) for pixels, gated in forms)
 
 
 def _as_text(text: str) -> str:

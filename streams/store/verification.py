@@ -4,13 +4,13 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from fnmatch import fnmatchcase
 
 import numpy as np
 
 from streams.console import progress
 from streams.errors import StreamsError
 from streams.plan import Domain
+from streams.plan.split import is_scored
 from streams.store.benchmark import Benchmark
 from streams.store.layout import content_of, lay_out, locate
 from streams.store.manifest import sha256_of
@@ -76,7 +76,7 @@ def _plan_faults(benchmark: Benchmark, domain: Domain) -> Iterator[str]:
         yield f"The hold-out of {domain.name} lacks a visible class, or has a label outside the classes."
     if len(set(domain.holdout)) < len(domain.holdout):
         yield f"The hold-out of {domain.name} repeats an image."
-    owed = {item for item in domain.pool if fnmatchcase(item.source_id, settings.score_only or "*")}
+    owed = {item for item in domain.pool if is_scored(item.source_id, settings.score_only)}
     if settings.protocol == "authors" and not owed <= set(domain.holdout):
         yield f"The stream of {domain.name} has an image that is not scored, against the authors' protocol."
     balanced = settings.protocol == "strict" and settings.scenario not in _UNBALANCED

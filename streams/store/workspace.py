@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from streams.durable import flush, write_atomically
 from streams.errors import StreamsError, some
 from streams.locking import locked
-from streams.store.card import CARD, render_card
+from streams.store.card import CARD, is_card_of, render_card
 from streams.store.manifest import MANIFEST, UNFINISHED, Manifest
 
 
@@ -66,8 +66,8 @@ class Workspace:
                     cleared = not self._claimed.exists() and not any(self.tree.iterdir())
                     raise
                 finally:  # under the lock, or this could remove the work of the next process
-                    for path in set(self.root.iterdir()) - {self.root / "lock"} if cleared else ():
-                        shutil.rmtree(path) if path.is_dir() else path.unlink()
+                    for path in filter(Path.exists, [self.scratch, self._claimed]) if cleared else ():
+                        shutil.rmtree(path)
         finally:
             if cleared:
                 self._leave(created)
@@ -82,21 +82,46 @@ class Workspace:
 
     def commit(self, manifest: Manifest) -> None:
         """Replace what an earlier benchmark had in the folder, and nothing else, with the files under `tree`."""
+        claimed = {path for claim in self._claims() for path in claim.files}
+        if others := [path for path in manifest.files if path not in claimed and os.path.lexists(self.out / path)]:
+            raise StreamsError(f"{self.out / others[0]} is not the benchmark's, and would be lost. Move it.")
+        # A card that the user has edited still fits a benchmark that is only being mended.
+        keeps_card = self._has_foreign_card() and manifest in self._claims()
+        if not keeps_card:
+            self.require_own_card()
         self._claimed.mkdir(exist_ok=True)
         if (self.out / MANIFEST).exists():
             os.replace(self.out / MANIFEST, self._claimed / "replaced.json")
             flush([self._claimed, self.out])
-        for claim in self._claimed.glob("*.json"):
-            for path in Manifest.read(claim).files:
-                (self.out / path).unlink(missing_ok=True)
-                with suppress(OSError):
-                    (self.out / path).parent.rmdir()
+        for path in [*claimed, *([] if keeps_card else [CARD])]:
+            (self.out / path).unlink(missing_ok=True)
+        for folder in {(self.out / path).parent for path in claimed}:
+            with suppress(OSError):
+                folder.rmdir()
         write_atomically(self._claimed / "moving.json", manifest.dumps().encode())
         self.move_in(path for path in manifest.files if (self.tree / path).exists())  # a pull may take some domains
-        (self.tree / CARD).write_text(render_card(manifest), encoding="utf-8", newline="\n")
-        self.move_in([CARD])
+        if not keeps_card:
+            (self.tree / CARD).write_text(render_card(manifest), encoding="utf-8", newline="\n")
+            self.move_in([CARD])
         os.replace(self._claimed / "moving.json", self.out / MANIFEST)
         flush([self.out, self.out.absolute().parent])
+
+    def require_own_card(self) -> None:
+        if self._has_foreign_card():
+            raise StreamsError(
+                f"{self.out / CARD} has been edited, and would be lost. Move it, or choose another --out."
+            )
+
+    def _has_foreign_card(self) -> bool:
+        card = self.out / CARD
+        if not card.exists():
+            return False
+        text = card.read_text(encoding="utf-8", errors="replace")
+        return not any(is_card_of(claim, text) for claim in self._claims())
+
+    def _claims(self) -> list[Manifest]:
+        """The benchmarks that have, or were about to have, files in the folder."""
+        return [Manifest.read(file) for file in [self.out / MANIFEST, *self._claimed.glob("*.json")] if file.exists()]
 
     def move_in(self, paths: Iterable[str]) -> None:
         """Move files or folders from `tree` into place. All of them are on the disk when this returns."""

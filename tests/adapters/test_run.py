@@ -127,7 +127,8 @@ def test_visible_accuracy_follows_the_rotation(run, tmp_path):
 def test_eatas_fisher_images_are_recorded_and_never_held_out(benchmark, run):
     assert run(method="eata").calibration.startswith("substitute")
     clean = run(method="eata", clean_images=benchmark.path.parent / "source.npz")
-    assert clean.calibration.startswith("80 clean images")
+    assert clean.calibration.startswith("up to 100 clean images, less any that look like a scored")
+    assert "20 of the 100 clean images look like scored ones" in " ".join(clean.notes)
 
 
 def test_a_method_that_never_updates_says_so(run):

@@ -16,6 +16,7 @@ from tests.samples import command, picture
 
 V1 = Path(__file__).parent / "v1"
 V2 = Path(__file__).parent / "v2"
+V3 = Path(__file__).parent / "v3"
 
 
 def opened_whole(folder):
@@ -54,6 +55,12 @@ def test_a_benchmark_of_version_2():
         8,
         20,
     )
+
+
+def test_a_benchmark_of_version_3():
+    benchmark, stream, holdout = opened_whole(V3 / "score_only")
+    assert (benchmark.manifest.format_version, benchmark.fingerprint, len(stream)) == (3, "8430195665cdfe7f", 8)
+    assert sorted(holdout.source_ids) == [f"0000{row}" for row in range(10)]
 
 
 def test_a_record():

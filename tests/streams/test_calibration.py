@@ -2,10 +2,14 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import streams
 from streams import StreamsError
+from streams.building import calibration
+from streams.sources.render import Picture
 from tests.samples import arrays, picture, save, small_benchmark
+from tests.shared import SHARED, needs_shared
 
 
 @pytest.fixture
@@ -53,9 +57,50 @@ def test_classes_whose_outputs_are_masked_are_left_out(tmp_path):
     for folder, wnids in [("r", ["n01443537"]), ("train", ["n01440764", "n01443537"])]:
         for wnid in wnids:
             for number in range(2):
-                save(tmp_path / folder / wnid / f"{folder}{number}.png", picture(0, number))
+                save(tmp_path / folder / wnid / f"{folder}{number}.png", picture(len(folder), number))
     benchmark = streams.build("imagenet_r", tmp_path / "b", source=tmp_path / "r")
     assert streams.labelled_images(benchmark, tmp_path / "train", 9)[1].tolist() == [1, 1]
+
+
+def test_names_decide_nothing(tmp_path):
+    for folder, offset in [("test", 0), ("train", 100)]:
+        for label, number in np.ndindex(3, 10):
+            save(tmp_path / folder / str(label) / f"{number}.png", picture(label, number + offset))
+    benchmark = streams.build("folder", tmp_path / "b", source=tmp_path / "test", domains=["clean"])
+    assert len(streams.clean_images(benchmark, tmp_path / "train", 99)) == 30
+    flat = np.full((16, 16, 3), 7, np.uint8)
+    for number, image in enumerate([*benchmark.holdout("clean").decode(), flat]):
+        save(tmp_path / "train" / "0" / f"new{number}.bmp", image)
+    found = streams.source_images(benchmark, tmp_path / "train", 99, labelled=True)
+    assert (len(found.images), found.offered, found.apart_from) == (31, 37, "clean")
+
+
+def test_of_a_source_with_splits_the_training_images_are_taken(tmp_path):
+    images, labels = arrays()
+    np.savez(tmp_path / "both.npz", x_train=images[:30], y_train=labels[:30], x_test=images[30:], y_test=labels[30:])
+    benchmark = streams.build("folder", tmp_path / "b", source=tmp_path / "both.npz", domains=["clean"])
+    taken = streams.clean_images(benchmark, tmp_path / "both.npz", 99)
+    assert sorted(image.tobytes() for image in taken) == sorted(image.tobytes() for image in images[:30])
+
+
+@needs_shared
+@pytest.mark.parametrize("domain", ["clean", "gaussian_noise", "elastic_transform"])
+def test_resized_and_re_encoded_copies_of_photos_are_known_again(tmp_path, domain):
+    photos = sorted((SHARED / "data" / "imagenet_photos").glob("*/n*_[a-z]*.JPEG"))[:60]
+    for number, photo in enumerate(photos):
+        image = Image.open(photo).convert("RGB")
+        save(tmp_path / "source" / str(number % 2) / f"{number}.png", np.asarray(image))
+        small = image.resize((100, 100) if number % 3 else (image.width // 2, image.height // 2))
+        save(tmp_path / "copies" / f"{number:03}" / "copy.jpg", np.asarray(small), quality=50)
+    benchmark = streams.build("folder", tmp_path / "b", source=tmp_path / "source", domains=[domain], length=4)
+    scored = set(map(int, benchmark.holdout(domain).source_ids))
+    found = streams.source_images(benchmark, tmp_path / "copies", 99)
+    assert found.apart_from == ("clean" if domain == "clean" else "corrupted")
+    taken = {image.tobytes() for image in found.images}
+    every = [calibration._pixels(benchmark, Picture("", path)) for path in sorted(tmp_path.glob("copies/*/*"))]
+    left_out = {number for number, image in enumerate(every) if image.tobytes() not in taken}
+    assert scored <= left_out
+    assert len(left_out - scored) <= 0.1 * len(photos)
 
 
 def test_the_source_digest_ignores_the_seed_but_not_the_source(tmp_path, training):

@@ -1,13 +1,9 @@
 """What may import what."""
 
 import ast
-import importlib
 import subprocess
 import sys
 
-import pytest
-
-import streams
 from streams.datasets import BUILT_IN
 from tests.shared import ROOT
 
@@ -43,23 +39,3 @@ def test_the_base_install_reads_and_says_how_to_get_the_rest():
     done = subprocess.run([sys.executable, "-c", BASE_INSTALL], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert done.stderr.endswith('-m pip install "tta-streams[build]"\n')
-
-
-@pytest.mark.parametrize(
-    "path",
-    [
-        "benchmark.load",
-        "benchmark.Benchmark",
-        "builder.build",
-        "calibration.clean_images",
-        "hub.publish",
-        "interop.export",
-        "rebuilding.rebuild",
-        "samples.Samples",
-        "settings.Settings",
-        "verification.verify",
-    ],
-)
-def test_the_first_releases_import_paths(path):
-    module, name = path.split(".")
-    assert getattr(importlib.import_module(f"streams.{module}"), name) is getattr(streams, name)

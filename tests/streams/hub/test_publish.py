@@ -142,6 +142,15 @@ def test_the_owners_files_are_not_overwritten_unasked(hub, local, path):
     assert_holds(repo.files, local)
 
 
+def test_nor_are_their_edits_to_the_card(hub, local):
+    publish(local, "lab/bench")
+    repo = hub.repos["lab/bench"]
+    repo.commit(repo.files | {"README.md": (edited := repo.files["README.md"] + b"Our thanks.")})
+    with pytest.raises(StreamsError, match=r"its own README\.md"):
+        publish(local, "lab/bench")
+    assert repo.files["README.md"] == edited
+
+
 def test_dropped_connections_and_rate_limits_are_survived(hub, local, naps):
     hub.fail("/repos/create", 429, DROP_REPLY)
     hub.fail("/storage/", DROP, 429, 503)

@@ -89,7 +89,7 @@ LISTS = {
     "excel": rows("{path};{label},0;;", "\ufeffsep=;\r\nPath;Label;;\r\n;;;\r\n", "\r\n"),
     "title": rows('"{path}","{name}"', "Our images, May\n\nfilename,class\n", "\r"),
     "label first": rows("{label}.0, ./{path}"),
-    "pandas": rows("7,train,{name},{path}", ",split,label,image_path\n"),
+    "pandas": rows("7,test,{name},{path}", ",split,label,image_path\n"),
     "windows": rows("{path},{label}").replace("/", "\\").replace(".png", ".PNG"),
     "repeated": rows("{path},{label}", "path,label\n") * 2,
 }
@@ -158,7 +158,7 @@ def test_splits_are_not_taken_for_classes(build, tmp_path):
     for split in ("train", "val"):
         save(tmp_path / "tree" / split / "cat" / "0.png", picture(0, 0))
     with pytest.raises(StreamsError, match="splits"):
-        build(tmp_path / "tree")
+        build(tmp_path / "tree", split="all")
 
 
 @pytest.mark.parametrize("form", ["NFC", "NFD"])
