@@ -15,7 +15,7 @@ from streams.sources.source import Request
 from streams.sources.split_lists import listed_marks
 from streams.sources.splits import ALL, TRAIN, VALIDATION, are_splits, is_split, kind_of, path_marks, split_depths
 
-_IMAGENET_TRAINING = re.compile(r"n\d{8}_(?!ILSVRC|val|test).+")
+_IMAGENET_TRAINING = re.compile(r"n\d{8}_(?!ILSVRC|(val|test)_?\d).+")
 
 
 def in_split(tree: Tree, request: Request) -> Tree:
