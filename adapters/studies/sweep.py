@@ -12,7 +12,8 @@ from rich.filesize import decimal
 
 import streams
 from adapters.errors import AdaptersError
-from adapters.runs.result import RESULT
+from adapters.runs.folder import set_aside
+from adapters.runs.result import RESULT, Result
 from adapters.studies.cluster import run_on_ray
 from adapters.studies.jobs import SMOKE_IMAGES, Job, Stage
 from adapters.studies.plan import Task
@@ -66,6 +67,8 @@ def sweep(
         (out / VALIDATION / VALIDATION_MARK).touch()
     trials = {job.name for search in searches for job in search.trials}
     faults = build_benchmarks(tasks, download, workers)
+    for stage in {job.stage.name: job.stage for job in [*_first_jobs(tasks), *_default_tests(tasks)]}.values():
+        _set_aside_outdated(stage, out)
 
     def run(jobs: list[Job]) -> Iterator[Outcome]:
         unbuilt = [Outcome(job.name, "failed", fault) for job in jobs if (fault := faults[job.stage.name])]
@@ -132,22 +135,29 @@ def _result_bytes(job: Job) -> int:
 
 
 def _is_built(stage: Stage) -> bool:
-    return stage.build is None or Path(stage.location, "manifest.json").exists()
+    return stage.build is None or streams.is_current(out=stage.location, **stage.build)
 
 
 def _build(stage: Stage, download: bool, workers: int | None) -> str | None:
     """Why the benchmark could not be built, if it could not."""
-    if stage.build is None or _is_built(stage):
+    if stage.build is None:
         return None
-    folder = Path(stage.location)
-    folder.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with streams.locked(folder.with_name(f".{folder.name}.lock")):  # the parts of a job array start together
-            if not _is_built(stage):
-                streams.build(out=folder, download=download, workers=workers, **stage.build)
+        streams.refresh(out=stage.location, download=download, workers=workers, **stage.build)
     except streams.StreamsError as error:
         return str(error)
     return None
+
+
+def _set_aside_outdated(stage: Stage, out: Path) -> None:
+    """Results on a benchmark that has since been replaced, even of runs that the recipe no longer lists."""
+    if not Path(stage.location, "manifest.json").exists():
+        return
+    content = streams.load(stage.location).manifest.content
+    for path in out.glob(f"*/{stage.name}/*/{RESULT}"):
+        with suppress(FileNotFoundError, AdaptersError):  # another part was first; or its run will say what is wrong
+            if Result.read(path).benchmark.content != content:
+                set_aside(path.parent)
 
 
 def _settings(stage: Stage) -> streams.Settings:
