@@ -135,7 +135,7 @@ def compare_lengths(scratch: Path) -> None:
 
 
 def compare_workers(photos: Path, scratch: Path) -> None:
-    corrupt = partial(build, domains=[], cir=1, layout="compact")
+    corrupt = partial(build, domains=[], cir=1, layout="compact", split="all")
     corrupt(photos, scratch / "warm", cir=0.01)  # compiles the kernels if they are not cached
     one, two = (isolated(partial(corrupt, workers=n), photos, scratch / f"workers{n}")[0].wall for n in (1, 2))
     heading("Clean photos", "One worker, s", "Two, s", "Ratio")
