@@ -19,6 +19,7 @@ from streams.store.verification import verify
 if TYPE_CHECKING:
     from streams.building.builder import build, estimate_size
     from streams.building.calibration import clean_images, labelled_images
+    from streams.building.outline import Outline, outline
     from streams.durable import open_atomically, write_atomically
     from streams.hub.publishing import publish
     from streams.hub.pulling import pull
@@ -33,6 +34,8 @@ else:
             "estimate_size": "streams.building.builder",
             "clean_images": "streams.building.calibration",
             "labelled_images": "streams.building.calibration",
+            "Outline": "streams.building.outline",
+            "outline": "streams.building.outline",
             "publish": "streams.hub.publishing",
             "pull": "streams.hub.pulling",
             "rebuild": "streams.hub.rebuilding",
@@ -51,6 +54,7 @@ __all__ = [
     "Archive",
     "Benchmark",
     "Dataset",
+    "Outline",
     "PeerDataset",
     "Samples",
     "Settings",
@@ -68,6 +72,7 @@ __all__ = [
     "load",
     "locked",
     "open_atomically",
+    "outline",
     "pear",
     "progress",
     "publish",

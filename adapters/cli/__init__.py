@@ -3,7 +3,7 @@
 import typer
 
 import streams
-from adapters.cli import check, compare, demo, listing, report, run, sweep
+from adapters.cli import check, compare, demo, listing, report, run, score, sweep
 
 app = typer.Typer(
     help="Run test-time adaptation methods on `streams` benchmarks.",
@@ -12,7 +12,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (run, sweep, report, compare, check, listing, demo):
+for module in (run, score, sweep, report, compare, check, listing, demo):
     app.add_typer(module.commands)
 
 

@@ -18,7 +18,7 @@ Assignments = Annotated[
 ]
 Folder = Annotated[Path, Argument(help="Every result.json below it is included.")]
 HoldoutShare = Annotated[
-    float | None, Option(help="Score this share of the hold-out at each point, such as 0.1. [default: all of it]")
+    float | None, Option(help="Score this share of the hold-out at each point, such as 0.1. 1 is all.")
 ]
 Jobs = Annotated[int, Option(min=1, max=256, help="Runs at once on each GPU, or on the CPU.")]
 Part = Annotated[str, Option(metavar="I/N", help="Take only part I of N of the runs, counting from 1.")]

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from adapters.cli.arguments import RUNNING, Assignments, paths, require, values
+from adapters.cli.arguments import RUNNING, Assignments, Jobs, Part, paths, require, values
 from adapters.errors import AdaptersError
+
+if TYPE_CHECKING:
+    from adapters.studies.workers import Outcome
 
 commands = Typer()
 
@@ -20,15 +23,17 @@ def sweep(
     weights: Annotated[list[str] | None, Option(metavar="MODEL=FILE", help="A model's weights.")] = None,
     assignments: Assignments = None,
     benchmarks: Annotated[Path | None, Option(help="Where to keep benchmarks. [default: OUT/benchmarks]")] = None,
-    jobs: Annotated[int, Option(min=1, max=256, help="Runs at once on each GPU, or on the CPU.")] = 1,
+    jobs: Jobs = 1,
     workers: Annotated[
         int | None, Option(min=1, max=256, help="Processes that build benchmarks. [default: all cores]")
     ] = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
     cache: Annotated[Path | None, Option(help="Where to keep decoded images meanwhile. [default: OUT]")] = None,
     cache_size: Annotated[float, Option(min=0, max=1e6, metavar="GB", help="Their limit for each benchmark.")] = 50,
-    part: Annotated[str, Option(metavar="I/N", help="Run only part I of N, counting from 1.")] = "1/1",
-    dry_run: Annotated[bool, Option("--dry-run", help="List the runs and the disk needed, and stop.")] = False,
+    part: Part = "1/1",
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Time a few steps, print the hours, memory and disk, and stop.")
+    ] = False,
     build_only: Annotated[bool, Option("--build-only", help="Build the benchmarks, and stop.")] = False,
     smoke: Annotated[bool, Option("--smoke", help="Try the grid on a few digits, in seconds.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Download missing datasets.")] = False,
@@ -36,14 +41,16 @@ def sweep(
     """Run a recipe. The same command finishes a sweep that was killed."""
     require(*RUNNING, "pandas")
     from adapters.studies import sweep as sweeps
+    from adapters.studies.forecast import forecast
     from adapters.studies.jobs import Overrides
     from adapters.studies.plan import expand
     from adapters.studies.workers import Site
 
     overrides = Overrides(paths(source), paths(weights), values(assignments), smoke)
     chosen = sweeps.part_of(expand(recipe, benchmarks or out / "benchmarks", overrides), part)
+    site = Site(out.resolve(), jobs, cache and cache.resolve(), round(cache_size * 1e9))
     if dry_run:
-        sweeps.describe(chosen, out)
+        forecast(sweeps.expected_jobs(chosen), site, workers)
         return
     if build_only:
         faults = sweeps.build_benchmarks(chosen, download=yes, workers=workers)
@@ -51,8 +58,10 @@ def sweep(
             raise AdaptersError("\n".join(reasons))
         print(f"{len(faults)} benchmark(s) are built.")
         return
-    site = Site(out.resolve(), jobs, cache and cache.resolve(), round(cache_size * 1e9))
-    outcomes = sweeps.sweep(chosen, site, ray, download=yes, workers=workers)
+    conclude(sweeps.sweep(chosen, site, ray, download=yes, workers=workers), out)
+
+
+def conclude(outcomes: "list[Outcome]", out: Path) -> None:
     counts = Counter(outcome.status for outcome in outcomes)
     diverged = f" {counts['diverged']} trial(s) diverged." * bool(counts["diverged"])
     print(

@@ -9,6 +9,7 @@ from adapters.report import documents, spreadsheet, terminal
 from adapters.report.choices import Size
 from adapters.report.comparisons import Comparison, compare
 from adapters.report.differences import differences
+from adapters.report.failures import Survey
 from adapters.report.figures import figures_of
 from adapters.report.files import replace_report
 from adapters.report.layout import Section
@@ -16,7 +17,7 @@ from adapters.report.leaderboard import Leaderboard
 from adapters.report.tables import section_of
 from adapters.runs.metrics import Metric, find_metric
 from adapters.runs.result import Result
-from adapters.studies.finished import Finished, read_finished
+from adapters.studies.finished import Finished
 
 __all__ = ["compare_with", "print_tables", "report"]
 
@@ -41,10 +42,12 @@ def report(
 ) -> None:
     """Print the tables of every result below `folder`, and write them with the figures into `out`."""
     chosen = _metrics(metrics or USUAL_METRICS)
-    comparisons = compare(read_finished(Path(folder)), rows, names)
+    survey = Survey.of(Path(folder))
+    comparisons = compare(survey.runs, rows, names)
     _require_values(comparisons, chosen)
     leaderboard = Leaderboard(comparisons, chosen[0])
-    sections = [leaderboard.section(), *(section_of(comparison, chosen) for comparison in comparisons)]
+    sections = [survey.annotate(leaderboard.section())]
+    sections += [survey.annotate(section_of(each, chosen), each.first) for each in comparisons]
     figures = figures_of(leaderboard, chosen, figure_size)
     files = documents.render(sections, figures, chosen) | {"report.csv": spreadsheet.render(comparisons, chosen)}
     _deliver(sections, files, Path(out or Path(folder, "report")))
@@ -60,9 +63,14 @@ def compare_with(
 ) -> None:
     """Print each method's paired difference from `against`, and write the tables into `out` if there is one."""
     chosen = _metrics(metrics or USUAL_METRICS[:1])
-    comparisons = compare(read_finished(Path(folder)), also=[against, *methods])
-    _require_values(comparisons, chosen)
-    sections = differences(comparisons, against, methods, chosen)
+    survey = Survey.of(Path(folder))
+    try:
+        comparisons = compare(survey.runs, also=[against, *methods])
+        _require_values(comparisons, chosen)
+        found = differences(comparisons, against, methods, chosen)
+    except AdaptersError as error:  # a row that it misses may be one that failed
+        raise AdaptersError("\n".join([str(error), *(loss.advice for loss in survey.losses)])) from None
+    sections = [survey.annotate(section, each.first) for section, each in zip(found, comparisons, strict=True)]
     _deliver(sections, documents.render(sections, [], chosen), Path(out) if out else None)
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from adapters.errors import AdaptersError
-from adapters.report.labels import Label, printable
+from adapters.report.labels import NEVER_BEGAN, Label, printable
 
 Size = tuple[float, float | None]  # inches; with no height, what the panels need
 
 _INCHES = (2, 30)
+_NEVER_HIDDEN = ("oracle", "sampled", NEVER_BEGAN)
 
 
 def named(word: str, labels: Collection[Label]) -> list[Label]:
@@ -34,7 +35,7 @@ def chosen_rows(words: Sequence[str], labels: Collection[Label]) -> list[Label]:
 
 
 def renamed(names: Mapping[str, str], labels: Collection[Label]) -> dict[Label, Label]:
-    """A method's new name keeps its "+ LA" and details. A whole label's replaces it, but never hides an oracle."""
+    """A method's new name keeps its "+ LA" and details. A whole label's replaces all but its warnings."""
     result = {label: label for label in labels}
     methods = {_plain(label.method) for label in labels}
     for word, name in sorted(names.items(), key=lambda pair: _plain(pair[0]) not in methods):
@@ -45,8 +46,9 @@ def renamed(names: Mapping[str, str], labels: Collection[Label]) -> dict[Label, 
             result |= {label: label._replace(method_shown=name) for label in family}
         else:
             for label in exactly(word, labels):
-                oracle = "oracle" in label.detail.split(", ") and "oracle" not in name.lower()
-                result[label] = result[label]._replace(shown=name + " (oracle)" * oracle)
+                words = [part.partition("=")[0] for part in label.detail.split(", ")]
+                kept = ", ".join(word for word in _NEVER_HIDDEN if word in words and word not in name.lower())
+                result[label] = result[label]._replace(shown=f"{name} ({kept})" if kept else name)
     shown = [str(label) for label in result.values()]
     if twice := [name for name in shown if shown.count(name) > 1]:
         raise AdaptersError(f"Two rows would be called {twice[0]}. Give each its own --name, by its whole label.")

@@ -80,21 +80,16 @@ class Line(NamedTuple):
 class Panel(NamedTuple):
     title: str
     lines: dict[Label, Line]
+    sign: int = 0  # that makes a higher line better, if any is
 
     @property
     def off_axis(self) -> list[Label]:
-        """Methods that train nothing, and lie so far away that the others would have less than half of the axis."""
-        kept = [line.mean for label, line in self.lines.items() if label.trains or label.method == "norm"]
+        """Methods that train nothing, and lie so far behind that the others would have less than half of the axis."""
         if not any(label.trains for label in self.lines):
             return []
-        low, high = min(map(np.min, kept)), max(map(np.max, kept))
-        reach = max(high - low, 1)
-        far = (
-            label
-            for label, line in self.lines.items()
-            if line.mean.max() < low - reach or line.mean.min() > high + reach
-        )
-        return list(far)
+        merits = {label: self.sign * line.mean for label, line in self.lines.items()}
+        kept = np.concatenate([merit for label, merit in merits.items() if label.trains or label.method == "norm"])
+        return [label for label, merit in merits.items() if merit.max() < kept.min() - max(np.ptp(kept), 1)]
 
     @property
     def drawn(self) -> dict[Label, Line]:

@@ -43,6 +43,7 @@ def variant_of(run: Finished) -> Facts:
         "calibration": result.calibration,
         "eval_points": result.run.eval_points or usual_points,
         "holdout_stats": result.run.holdout_stats,
+        "sampled": result.run.holdout_share if result.holdout_parts > 1 else None,
         "version": result.environment.get("tta-streams"),
         "code": result.code,
     }

@@ -97,7 +97,7 @@ def _uncrowded(subject: _Subject) -> Iterator[_Subject]:
                 shown = role + " + pan" * label.pan + f" ({label.detail})" * bool(label.detail)
                 within = Label(role, label.la, label.detail, pan=label.pan, shown=shown)
                 methods.setdefault(label.family, dict(norm))[within] = line
-        panels = [Panel(method, lines) for method, lines in methods.items()]
+        panels = [Panel(method, lines, panel.sign) for method, lines in methods.items()]
         which = panel.title if len(plot.panels) > 1 else ""
         faceted = plot._replace(
             panels=panels, columns=max(_columns(panels), 6 * (len(panels) > 20)), y_label=plot.y_label or which
@@ -111,7 +111,7 @@ def _cost(leaderboard: Leaderboard, size: Size) -> Iterator[Figure]:
     metric = leaderboard.metric
     costs, scores = 1000 * leaderboard.means(METRICS["seconds"]), leaderboard.means(metric)
     points = {name: (costs[name], scores[name]) for name in leaderboard.ranks.index if costs[name] > 0}
-    if len(points) > 1:
+    if len(points) > 1 and leaderboard.ranks.index[0] in points:  # a run without a record has no time
         scatter = Scatter(points, metric.sign, "Milliseconds per step", heading(metric))
         caption = f"{metric.title} against time per step." + " The line is the best score at each cost." * (
             len(scatter.front) > 1
@@ -155,7 +155,7 @@ def _curves(comparison: Comparison, errors: bool) -> Iterator[_Subject]:
                 curves[0].index.to_numpy() * row.variant["batch_size"], list(100 - values if errors else values)
             )
 
-        return _panels(comparison, rows, line)
+        return [panel._replace(sign=-1 if errors else 1) for panel in _panels(comparison, rows, line)]
 
     rows, word = comparison.rows, "Error" if errors else "Accuracy"
     crowded = _is_crowded(list(rows.values()))
@@ -234,7 +234,8 @@ def _sweep(sweep: Sweep, metrics: Sequence[Metric]) -> Iterator[_Subject]:
             label: Line(list(series), [row.estimate(metric).values for row in series.values()])
             for label, series in (flat | sweep.series).items()
         }
-        return Panel(heading(metric), {label: line for label, line in lines.items() if all(line.replicates)})
+        known = {label: line for label, line in lines.items() if all(line.replicates)}
+        return Panel(heading(metric), known, metric.sign if metric.better else 0)
 
     symbol, ticks = SYMBOLS[sweep.parameter], {value: f"{value:g}" for value in values}
     several = any(len(row.first.domains) > 1 for series in sweep.series.values() for row in series.values())

@@ -18,6 +18,7 @@ _ORDER = (
 METHODS = {name.lower(): name for name in _ORDER.split()}
 SYMBOLS = {"tau": "τ", "alpha": "α", "cir": "CIR"}
 USUAL = {"precision": "fp32", "eval_points": EVAL_POINTS, "holdout_stats": "holdout"}
+NEVER_BEGAN = "never began"
 
 _DIGESTS = ("file", "content", "digest", "source", "code")
 
@@ -99,8 +100,10 @@ def label_rows(groups: list[list[Row]], ignored: str | None = None) -> dict[Row,
         kind, role = kind_of(row), row.variant["tuning"]
         own = [name for name in varied[kind] if name in {*row.chosen, "file", "calibration"} & set(row.given)]
         shown = own + [name for name in conditions if row.variant[name] not in (None, USUAL.get(name))] + also
+        shown += ["sampled"] if row.variant["sampled"] else []
         parts = [phrase(name, row.variant.get(name)) for name in dict.fromkeys(shown) if name != ignored]
         parts += [role] * bool(role and (role != "tuned" or (kind, row.first.la) in untuned))
+        parts += [NEVER_BEGAN] if row.never_adjusts else []
         return kind._replace(la=row.first.la, detail=", ".join(parts), trains=row.trains)
 
     labels: dict[Row, Label] = {}

@@ -43,6 +43,11 @@ def caveats(rows: Iterable[Placed]) -> list[str]:
     notes = [f"{mark.sign} {mark.meaning.format(where=where)}" for mark in MARKS if mark.sign in signs]
     if any(row.variant["tuning"] == "oracle" for _, row in rows):
         notes.append("Oracle: its options were chosen on test data.")
+    if any(row.variant["sampled"] for _, row in rows):
+        notes.append(
+            "Sampled: that share of the hold-out was scored at each point but the first and the last. "
+            "Bound limits AllAcc's error at 95%, and PeAR tends to be too high."
+        )
     if idle := dict.fromkeys(str(comparison.rows[row]) for comparison, row in rows if row.never_adjusts):
         notes.append(f"LA never began for {'; '.join(idle)}{where}: the stream ends within its warm-up.")
     if any(comparison.setting.get("protocol") == "authors" for comparison in comparisons):

@@ -74,7 +74,9 @@ class Row:
 
     @property
     def hardly_updates(self) -> bool:
-        return self.trains and self.estimate(METRICS["updated"]).mean < HARDLY
+        """A user's method may train by its own means, and then shows it only by changing."""
+        updated = self.estimate(METRICS["updated"]).mean
+        return (self.trains or bool(self.first.method_digest and updated)) and updated < HARDLY
 
     @property
     def fails_online(self) -> bool:

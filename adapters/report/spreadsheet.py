@@ -14,7 +14,7 @@ from adapters.report.rows import Row
 from adapters.runs.metrics import METRICS, Metric
 from adapters.runs.result import Scores
 
-_OWN_COLUMNS = ("method", "la", "tuning", *CONDITIONS, "code")
+_OWN_COLUMNS = ("method", "la", "tuning", "sampled", *CONDITIONS, "code")
 
 
 def render(comparisons: list[Comparison], metrics: Sequence[Metric]) -> bytes:

@@ -39,9 +39,9 @@ def _over_cir(comparisons: list[Comparison]) -> Iterator[Sweep]:
             label._replace(detail=", ".join(filter(None, [label.detail, warmup]))): line
             for label, variant in zip(labels.values(), variants, strict=True)
             for warmup, line in _by_warmup(variant).items()
-            if len(line) > 1
+            if line
         }
-        if series:
+        if any(len(line) > 1 for line in series.values()):
             yield Sweep(title, "cir", series, {})
 
 

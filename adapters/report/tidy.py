@@ -7,8 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from adapters.errors import caution
 from adapters.report.comparisons import compare
 from adapters.report.facts import without
+from adapters.report.failures import losses_below
 from adapters.runs.metrics import METRICS, Metric, find_metric
 from adapters.studies.finished import Finished, read_finished
 
@@ -23,7 +25,11 @@ def read_scores(folder: str | PathLike[str], metrics: Sequence[str | Metric] | s
     names = [metrics] if isinstance(metrics, str) else metrics
     chosen = [find_metric(each) if isinstance(each, str) else each for each in names]
     lines = []
-    for comparison in compare(read_finished(Path(folder).expanduser())):
+    runs = read_finished(place := Path(folder).expanduser())
+    losses, spoilt = losses_below(place, runs)
+    for loss in losses:
+        caution(loss.advice)
+    for comparison in compare(runs):
         for row, label in comparison.every_row.items():
             options = {f"option_{name}": value for name, value in without(row.first.options, "seed").items()}
             for run in row.runs:
@@ -31,13 +37,14 @@ def read_scores(folder: str | PathLike[str], metrics: Sequence[str | Metric] | s
                 facts = {
                     "setting": comparison.title,
                     "label": str(label),
-                    **{name: row.variant[name] for name in ("method", "la", "tuning")},
+                    **{name: row.variant[name] for name in ("method", "la", "tuning", "sampled")},
                     "model": result.model["name"],
                     **{name: getattr(result.benchmark.settings, name) for name in _SETTINGS},
                     "fingerprint": result.benchmark.fingerprint,
                     "benchmark_seed": result.benchmark.settings.seed,
                     "seed": result.run.seed,
                     "folder": str(run.folder),
+                    "seeds_failed": run in spoilt,
                 }
                 lines += [facts | score | options for score in _scores(run, chosen)]
     return pd.DataFrame(lines)

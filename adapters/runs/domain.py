@@ -22,12 +22,12 @@ from adapters.runs.record import TRAJECTORY, Parts
 from adapters.runs.recording import Recorder
 from adapters.runs.result import Curve, DomainResult, Trace
 from adapters.runs.sampling import Rotation
-from adapters.runs.schedule import scored_steps
+from adapters.runs.schedule import kept_steps, scored_steps
 from adapters.runs.scoring import Scorer, add_point
 from adapters.runs.shortcuts import Shortcuts
 from adapters.runs.spec import RunSpec
 from adapters.runs.subject import Subject
-from adapters.runs.trajectory import KEPT_POINTS, Earlier, Replay, Trajectory
+from adapters.runs.trajectory import Earlier, Replay, Trajectory
 
 RECENT_IMAGES = 256  # of the stream, whose statistics serve --holdout-stats stream and --save-model
 
@@ -51,9 +51,7 @@ class DomainRun:
         self._spans = self.spans(len(stream))
         self.steps, size = len(self._spans), adapter.options.batch_size
         self._points = scored_steps(self.steps, size, spec.eval_points, benchmark.scored_every)
-        self._kept = {*self._points, self.steps}
-        for points in (None, KEPT_POINTS):
-            self._kept.update(scored_steps(self.steps, size, points, benchmark.scored_every))
+        self._kept = kept_steps(self.steps, size, spec.eval_points, benchmark.scored_every)
         self._labels = holdout.labels
         self._unstreamed = ~np.isin(holdout.source_ids, stream.source_ids) if benchmark.scored_every else None
         batches = [np.arange(span.start, span.stop) for span in self.spans(len(holdout))]

@@ -104,6 +104,12 @@ def pear(record: Record) -> float:
     return streams.pear(record.curve["all"].iloc[1:])
 
 
+@metric("Bound", better=None, unit="points", digits=2)
+def all_acc_bound(record: Record) -> float | None:
+    """Where the hold-out was sampled, how far AllAcc may be from that of full scoring, with 95% confidence."""
+    return record.scores.all_acc_bound
+
+
 @_accuracy("Visible")
 def visible_acc(record: Record) -> float:
     """AllAcc on the classes that the stream shows."""

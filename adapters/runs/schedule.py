@@ -1,8 +1,9 @@
-"""After which steps a stream's hold-out is scored."""
+"""After which steps a stream's hold-out is scored, and after which the state is kept."""
 
 import streams
 
 EVALUATION_POINTS = 20
+KEPT_POINTS = 100
 
 
 def scored_steps(steps: int, batch_size: int, points: int | None, scored_every: int | None) -> list[int]:
@@ -10,3 +11,10 @@ def scored_steps(steps: int, batch_size: int, points: int | None, scored_every: 
     if points or not scored_every:
         return [0, *streams.evaluation_steps(steps, points or EVALUATION_POINTS)]
     return list(range(0, steps + 1, min(steps, max(1, round(scored_every / batch_size)))))
+
+
+def kept_steps(steps: int, batch_size: int, points: int | None, scored_every: int | None) -> set[int]:
+    """The run's own points, the protocol's, and evenly spaced ones for any scoring that is asked for later."""
+    return {
+        step for count in (points, None, KEPT_POINTS) for step in scored_steps(steps, batch_size, count, scored_every)
+    }

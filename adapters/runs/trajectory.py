@@ -16,9 +16,9 @@ from adapters.core.adapter import Adapter
 from adapters.errors import AdaptersError
 from adapters.runs.record import PREDICTIONS, SCHEMAS, STEPS, TRAJECTORY, read_domain
 from adapters.runs.result import RESULT, Result
+from adapters.runs.schedule import KEPT_POINTS
 from adapters.runs.spec import RunSpec
 
-KEPT_POINTS = 100  # evenly spaced, besides the run's own evaluation points and the protocol's
 LARGEST_STATE = 2 * 10**6  # bytes. The scales and shifts of ResNet-50 take a tenth of this, and a teacher far more
 
 

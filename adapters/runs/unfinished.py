@@ -10,6 +10,7 @@ from adapters.runs.spec import RunSpec
 
 UNFINISHED = ".unfinished-run"  # the folder of all that goes once the run has ended
 STATUS = f"{UNFINISHED}/status.json"
+ERROR_FILE = "error.txt"  # a sweep's traceback
 
 
 class Status(BaseModel):

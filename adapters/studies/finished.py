@@ -57,13 +57,17 @@ def mean_of(values: Iterable[float | None]) -> float | None:
 
 
 def read_finished(folder: Path) -> list[Finished]:
-    """Every run below the folder, apart from a sweep's trials, unless the folder is theirs."""
     if not folder.is_dir():
         raise AdaptersError(f"{folder} is not a folder. Give the --out of `adapters run` or `adapters sweep`.")
-    trials = {mark.parent for mark in folder.rglob(VALIDATION_MARK)} - {folder}
-    if not (paths := sorted(path for path in folder.rglob(RESULT) if trials.isdisjoint(path.parents))):
+    if not (paths := outside_trials(folder, RESULT)):
         raise AdaptersError(f"There is no {RESULT} below {folder}. Finish an `adapters run` or `adapters sweep` first.")
     return [Finished.read(path.parent) for path in paths]
+
+
+def outside_trials(folder: Path, pattern: str) -> list[Path]:
+    """The files below the folder, apart from those of a sweep's trials, unless the folder is theirs."""
+    trials = {mark.parent for mark in folder.rglob(VALIDATION_MARK)} - {folder}
+    return sorted(path for path in folder.rglob(pattern) if trials.isdisjoint(path.parents))
 
 
 def _is_whole(result: Result) -> bool:

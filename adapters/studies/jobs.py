@@ -44,6 +44,10 @@ class Stage:
     location: str
     build: Table | None
 
+    @property
+    def is_built(self) -> bool:
+        return Path(self.location, "manifest.json").exists()
+
 
 @dataclass(frozen=True)
 class Job:

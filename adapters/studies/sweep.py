@@ -8,19 +8,19 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from rich.filesize import decimal
 
 import streams
 from adapters.errors import AdaptersError
-from adapters.runs.result import RESULT
+from adapters.runs.folder import clear_unfinished
+from adapters.runs.result import RESULT, Result
+from adapters.runs.unfinished import Status
 from adapters.studies.cluster import run_on_ray
 from adapters.studies.jobs import SMOKE_IMAGES, Job, Stage
 from adapters.studies.plan import Task
+from adapters.studies.remaining import Countdown
 from adapters.studies.selection import VALIDATION_MARK
 from adapters.studies.tuning import VALIDATION, Search
 from adapters.studies.workers import Outcome, Site, run_locally
-
-RESULT_BYTES = 4_000_000  # per domain, with a record at ImageNet's scale
 
 
 def part_of(tasks: Sequence[Task], part: str) -> Sequence[Task]:
@@ -31,24 +31,14 @@ def part_of(tasks: Sequence[Task], part: str) -> Sequence[Task]:
     return tasks[int(index) - 1 :: int(count)]
 
 
-def describe(tasks: Sequence[Task], out: Path) -> None:
-    defaults = _default_tests(tasks)
-    jobs = [*_first_jobs(tasks), *defaults]
-    for job in jobs:
-        options = "".join(f" {name}={value}" for name, value in job.spec.options.items())
-        has_result = " (has a result)" * (out / job.name / RESULT).exists()
-        print(f"{job.name}  {Path(job.spec.model).name} seed={job.spec.seed}{options}{has_result}")
-    sizes = {name: _size(stage) for name, stage in {job.stage.name: job.stage for job in jobs}.items()}
-    for name, (_, note) in sizes.items():
-        print(f"{name}: {note}")
-    needed = sum(size for size, _ in sizes.values()) + sum(_result_bytes(job) for job in jobs + defaults)
-    winners = f", and up to {len(defaults)} more for the winners," * bool(defaults)
-    print(f"{len(jobs)} runs on {len(sizes)} benchmark(s){winners} need about {decimal(needed)} of disk.")
+def expected_jobs(tasks: Sequence[Task]) -> list[Job]:
+    """The test runs of a search's defaults come twice, to stand for its winner's as well."""
+    return [*_first_jobs(tasks), *_default_tests(tasks), *_default_tests(tasks)]
 
 
 def build_benchmarks(tasks: Sequence[Task], download: bool, workers: int | None) -> dict[str, str | None]:
     """For each, why it could not be built. Test benchmarks too, so that a missing source shows before any tuning."""
-    jobs = [*_first_jobs(tasks), *_default_tests(tasks)]
+    jobs = expected_jobs(tasks)
     for path in {job.spec.clean_images for job in jobs}:
         if path and path.name == SMOKE_IMAGES and not path.exists():
             _write_digits(path)
@@ -68,16 +58,28 @@ def sweep(
     faults = build_benchmarks(tasks, download, workers)
 
     def run(jobs: list[Job]) -> Iterator[Outcome]:
+        by_name = {job.name: job for job in jobs}
         unbuilt = [Outcome(job.name, "failed", fault) for job in jobs if (fault := faults[job.stage.name])]
-        yield from unbuilt
+        for outcome in unbuilt:
+            _mark_failed(by_name[outcome.name], outcome.message, out)
+            yield outcome
         if not (ready := [job for job in jobs if not faults[job.stage.name]]):
             return
         ended = run_on_ray(ready, site, ray) if ray else run_locally(ready, site)
-        for count, outcome in enumerate(_clearing_cache(ended, ready, site), len(unbuilt) + 1):
-            if outcome.status == "diverged" and outcome.name not in trials:
-                outcome = outcome._replace(status="failed")
-            print(f"[{count}/{len(jobs)}] {outcome.status} {outcome.name}: {outcome.message}", file=sys.stderr)
-            yield outcome
+        countdown = Countdown(ready, out)
+        with countdown.shown():
+            for count, outcome in enumerate(_clearing_cache(ended, ready, site), len(unbuilt) + 1):
+                if outcome.status == "diverged" and outcome.name not in trials:
+                    outcome = outcome._replace(status="failed")
+                if outcome.status == "failed":
+                    _mark_failed(by_name[outcome.name], outcome.message, out)
+                elif outcome.status == "skipped":
+                    clear_unfinished(out / outcome.name)  # an earlier failure is over
+                is_done = outcome.status == "done"
+                countdown.end(outcome.name, Result.read(out / outcome.name / RESULT).seconds if is_done else None)
+                line = f"[{count}/{len(jobs)}] {outcome.status} {outcome.name}: {outcome.message}"
+                print("  ".join(filter(None, [line, str(countdown)])), file=sys.stderr)
+                yield outcome
 
     # Other runs wait for the winners', so that those of one benchmark come together.
     outcomes = {outcome.name: outcome for outcome in run(_distinct(j for s in searches for j in s.trials))}
@@ -88,6 +90,14 @@ def sweep(
         except AdaptersError as error:
             outcomes[search.name] = Outcome(search.name, "failed", str(error))
     return [*outcomes.values(), *run(_distinct(tests))]
+
+
+def _mark_failed(job: Job, message: str, out: Path) -> None:
+    """For the report. A run that never began, or whose process died, could not say so itself."""
+    status = Status.read(out / job.name) or Status(run=job.spec)
+    with suppress(streams.StreamsError):
+        status.settings = streams.load(job.spec.benchmark).manifest.settings
+    status.model_copy(update={"error": message}).write(out / job.name)
 
 
 def _clearing_cache(outcomes: Iterable[Outcome], jobs: list[Job], site: Site) -> Iterator[Outcome]:
@@ -127,42 +137,16 @@ def _write_digits(path: Path) -> None:
         np.savez(file, images=images[::10], labels=labels[::10])
 
 
-def _result_bytes(job: Job) -> int:
-    return RESULT_BYTES * len(_settings(job.stage).domain_names) if job.stage.build else 0
-
-
-def _is_built(stage: Stage) -> bool:
-    return stage.build is None or Path(stage.location, "manifest.json").exists()
-
-
 def _build(stage: Stage, download: bool, workers: int | None) -> str | None:
     """Why the benchmark could not be built, if it could not."""
-    if stage.build is None or _is_built(stage):
+    if stage.build is None or stage.is_built:
         return None
     folder = Path(stage.location)
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
         with streams.locked(folder.with_name(f".{folder.name}.lock")):  # the parts of a job array start together
-            if not _is_built(stage):
+            if not stage.is_built:
                 streams.build(out=folder, download=download, workers=workers, **stage.build)
     except streams.StreamsError as error:
         return str(error)
     return None
-
-
-def _settings(stage: Stage) -> streams.Settings:
-    return streams.Settings.parse(
-        **{k: v for k, v in (stage.build or {}).items() if k in streams.Settings.model_fields}
-    )
-
-
-def _size(stage: Stage) -> tuple[int, str]:
-    if stage.build is None or _is_built(stage):
-        return 0, "built"
-    try:
-        size = streams.estimate_size(**stage.build)
-    except streams.StreamsError as error:
-        if "source" in stage.build or not (size := _settings(stage).typical_bytes or 0):
-            return 0, f"cannot be built. {error}"
-        return size, f"roughly {decimal(size)} to build, after the download above"
-    return size, f"about {decimal(size)} to build"

@@ -19,9 +19,8 @@ from adapters.errors import first_line
 from adapters.runs import machine
 from adapters.runs.decoded import DiskCache, cached_in
 from adapters.runs.runner import execute
+from adapters.runs.unfinished import ERROR_FILE
 from adapters.studies.jobs import Job
-
-ERROR_FILE = "error.txt"
 
 
 class Outcome(NamedTuple):
@@ -68,7 +67,7 @@ def run_job(job: Job, site: Site) -> Outcome:
 
 def run_locally(jobs: Sequence[Job], site: Site) -> Iterator[Outcome]:
     """Each worker is a pool of its own, as a pool fails all its jobs when one of its processes dies."""
-    slots = _slots(jobs, site.per_device)
+    slots = slots_for(jobs, site.per_device)
     threads = max(1, torch.get_num_threads() // len(slots))
     waiting = deque(jobs)
     running: dict[Future[Outcome], tuple[Job, str | None, ProcessPoolExecutor]] = {}
@@ -97,7 +96,7 @@ def run_locally(jobs: Sequence[Job], site: Site) -> Iterator[Outcome]:
         raise
 
 
-def _slots(jobs: Sequence[Job], per_device: int) -> list[str | None]:
+def slots_for(jobs: Sequence[Job], per_device: int) -> list[str | None]:
     """Each worker's GPU, or None for the CPU."""
     count = 0 if all(job.spec.device == "cpu" for job in jobs) else torch.cuda.device_count()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -51,9 +51,13 @@ class Build:
         sample = groups[:: max(1, len(groups) * len(groups[0]) // SIZE_SAMPLE)]
         jobs = (make_job(items, self.source) for items in sample)
         sizes = [len(image) for job in jobs for image in render_job(job, self.source.rendering, settings.seed)[0]]
-        sequence = settings.layout == "sequence"
-        samples = sum(len(domain.order if sequence else domain.pool) + len(domain.holdout) for domain in self.plan)
-        return round(samples * fmean(map(sample_size, sizes))), round(sum(map(len, groups)) * fmean(sizes))
+        return round(self.samples * fmean(map(sample_size, sizes))), round(sum(map(len, groups)) * fmean(sizes))
+
+    @property
+    def samples(self) -> int:
+        """How many the shards will hold."""
+        sequence = self.description.settings.layout == "sequence"
+        return sum(len(domain.order if sequence else domain.pool) + len(domain.holdout) for domain in self.plan)
 
     @cached_property
     def _groups(self) -> list[list[Item]]:
@@ -141,16 +145,21 @@ def prepare(
         opened = open_source(request)
         if settings.constants and not opened.rendering.corrupt:
             raise StreamsError("The source is already corrupted, and passes through as it is. Leave out --constants.")
-        settings = settings.changed(domains=tuple(opened.catalogues), own_domains=opened.own_domains or None)
-        plan = make_plan(settings, opened.catalogues, [opened.label_space.visible(name) for name in settings.classes])
-        description = _describe(settings, opened, plan)
+        planned = plan_build(settings, opened)
+        description = planned.description
         for reason in description.nonstandard:
             say(f"Non-standard source: {reason}.")
         if description.scored_every:
             say(description.scoring)
         if description.departures:
             say(f"Not exactly the authors' experiment: {'; '.join(description.departures)}.")
-        yield Build(opened, plan, description)
+        yield planned
+
+
+def plan_build(settings: Settings, source: Source) -> Build:
+    settings = settings.changed(domains=tuple(source.catalogues), own_domains=source.own_domains or None)
+    plan = make_plan(settings, source.catalogues, [source.label_space.visible(name) for name in settings.classes])
+    return Build(source, plan, _describe(settings, source, plan))
 
 
 def _locations(source: Places | None) -> tuple[str | None, dict[str, str]]:

@@ -112,11 +112,15 @@ def _render_chunk(jobs: list[Job], rendering: Rendering, seed: int, folder: Path
     return path, [item for job in jobs for item in job.items]
 
 
+def worker_count(rendering: Rendering, images: int, allowed: int) -> int:
+    pixels = images * max(rendering.size[0] * rendering.size[1], 64 * 64)
+    return 1 if rendering.fit == "copy" or pixels < PROCESS_WORTHY_PIXELS else allowed
+
+
 def _pool(rendering: Rendering, images: int, workers: int) -> joblib.Parallel:
     """joblib takes jobs, which hold pixels, only as workers come free, and needs no `__main__` guard in a script."""
-    pixels = images * max(rendering.size[0] * rendering.size[1], 64 * 64)
     return joblib.Parallel(
-        1 if rendering.fit == "copy" or pixels < PROCESS_WORTHY_PIXELS else workers,
+        worker_count(rendering, images, workers),
         backend="loky",
         return_as="generator",
         batch_size=1,

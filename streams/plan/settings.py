@@ -1,7 +1,6 @@
 """Everything that decides what a benchmark holds, apart from the source images."""
 
 import re
-from statistics import fmean
 from typing import Any, Literal, NamedTuple, Optional
 
 from pydantic import (
@@ -262,19 +261,6 @@ class Settings(BaseModel):
             for name in self.domain_names
             for severity in self.severities
         ]
-
-    @property
-    def typical_bytes(self) -> Optional[int]:
-        """Roughly the size of a benchmark of the standard set, without opening it. None if there is no such set."""
-        record = self.record
-        counts = [record.counts.get(self.base or name, 0) for name in self.domain_names]
-        images = (record.per_class or 0) * len(record.classes) or fmean(counts or [0])
-        if not images or not record.sample_bytes:
-            return None
-        scored, streamable = (1, 1) if self.protocol == "authors" else (self.holdout, 1 - self.holdout)
-        positions = self.length or images * (self.oversample or 0)
-        stored = positions if self.layout == "sequence" else images * streamable * (self.cir or 1)
-        return round(len(counts) * (stored + images * scored) * record.sample_bytes)
 
     @property
     def slug(self) -> str:

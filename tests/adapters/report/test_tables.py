@@ -189,7 +189,7 @@ def test_an_option_that_no_label_shows_is_in_the_notes():
 
 def test_a_warmup_as_long_as_the_stream_is_pointed_out():
     notes = sections([result(la=True, chosen={"warmup": steps}) for steps in (1, 2)])[0].tables[0].notes
-    assert any(note.startswith("LA never began for TENT + LA (warmup=2):") for note in notes)
+    assert any(note.startswith("LA never began for TENT + LA (warmup=2, never began):") for note in notes)
 
 
 def test_pear_from_one_evaluation_point_is_pointed_out():

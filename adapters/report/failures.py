@@ -1,0 +1,124 @@
+"""Runs without a result. A mean over the seeds that survived would flatter their method, so it is never shown."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import streams
+from adapters.errors import AdaptersError
+from adapters.report.facts import grouped
+from adapters.report.labels import METHODS, phrase, printable
+from adapters.report.layout import Section, plural
+from adapters.runs.result import RESULT, Result
+from adapters.runs.spec import RunSpec
+from adapters.runs.unfinished import ERROR_FILE, STATUS, UNFINISHED, Status
+from adapters.studies.finished import Finished, outside_trials, read_finished
+
+_IMMATERIAL = {"benchmark", "seed", "trajectory", "device", "memory", "record", "tracker", "drift", "save_model"}
+
+
+class Loss(NamedTuple):
+    """The runs of one row that failed or are unfinished."""
+
+    sentence: str
+    status: Status | None  # of the first
+    folder: Path
+    is_for_readers: bool  # or else only for the one who ran them
+
+    @property
+    def advice(self) -> str:
+        cause = f" {self.status.error.splitlines()[0]}" if self.status and self.status.error else ""
+        return printable(f"{self.sentence}{cause} Run it again, or remove {self.folder} to do without it.")
+
+    def bears_on(self, result: Result) -> bool:
+        status = self.status
+        return not status or (status.run.model == result.run.model and _same_setting(status, result))
+
+
+@dataclass(frozen=True)
+class Survey:
+    runs: list[Finished]  # without those that have a failed fellow
+    losses: list[Loss]
+
+    @classmethod
+    def of(cls, folder: Path) -> "Survey":
+        runs = read_finished(folder)
+        losses, spoilt = losses_below(folder, runs)
+        if len(spoilt) == len(runs):
+            raise AdaptersError("\n".join(loss.advice for loss in losses))
+        return cls([run for run in runs if run not in spoilt], losses)
+
+    def annotate(self, section: Section, example: Result | None = None) -> Section:
+        """`example` is a result of the section's setting. The leaderboard has none, as it spans them all."""
+        losses = [loss for loss in self.losses if not example or loss.bears_on(example)]
+        for table in section.tables:
+            table.notes += dict.fromkeys(loss.sentence for loss in losses if loss.is_for_readers)
+        for table in section.tables[:1]:
+            table.advice += [loss.advice for loss in losses]
+        return section
+
+
+def losses_below(folder: Path, runs: Sequence[Finished]) -> tuple[list[Loss], set[Finished]]:
+    """With the finished runs that differ from a failed one only in their seeds."""
+    places = {path.parents[1] for path in outside_trials(folder, STATUS)}
+    found = [(place, status) for place in sorted(places) if (status := Status.read(place))]
+    found = [(place, status) for place, status in found if not any(_made_good(place, status, run) for run in runs)]
+    losses, spoilt = list(_of_older_sweeps(folder)), set[Finished]()
+    for group in grouped(found, lambda pair: [_variant(pair[1].run), _setting(pair[1].settings), bool(pair[1].error)]):
+        place, status = group[0]
+        fellows = [run for run in runs if status.settings and _are_fellows(status, run.result)]
+        diverged = all("not finite" in (each.error or "") for _, each in group)
+        fate = "diverged" if diverged else "failed" if status.error else "did not finish"
+        total = len({*(where for where, _ in group), *(run.folder for run in fellows)})
+        seeds = ", ".join(str(each.run.seed) for _, each in group)
+        where = f" on {status.settings.model_copy(update={'seed': 0}).slug}" if status.settings else ""
+        sentence = f"{_name(status.run)}{where}: {len(group)} of {plural(total, 'run')} {fate} (seed {seeds})"
+        if status.error:
+            spoilt.update(fellows)
+        sentence += ", so it is left out." if status.error and (fellows or diverged) else "."
+        losses.append(Loss(printable(sentence), status, place, bool(fellows or diverged)))
+    return losses, spoilt
+
+
+def _of_older_sweeps(folder: Path) -> Iterator[Loss]:
+    """They left only a traceback, which does not say whose fellow the run is."""
+    for place in (path.parent for path in outside_trials(folder, f"runs/*/*/{ERROR_FILE}")):
+        if not (place / UNFINISHED).exists() and not (place / RESULT).exists():
+            name = printable(place.name.rpartition("-")[0])
+            yield Loss(f"A run of {name} failed, and is missing from any mean over seeds.", None, place, True)
+
+
+def _made_good(place: Path, status: Status, run: Finished) -> bool:
+    """Whether the same run has finished in another folder."""
+    result = run.result
+    same_benchmark = not status.settings or status.settings.seed == result.benchmark.settings.seed
+    return (
+        status.run.seed == result.run.seed and same_benchmark and run.folder != place and _are_fellows(status, result)
+    )
+
+
+def _are_fellows(status: Status, result: Result) -> bool:
+    return (
+        status.run.method == result.run.method
+        and _variant(status.run) == _variant(result.run)
+        and _same_setting(status, result)
+    )
+
+
+def _same_setting(status: Status, result: Result) -> bool:
+    return not status.settings or _setting(status.settings) == _setting(result.benchmark.settings)
+
+
+def _variant(spec: RunSpec) -> dict[str, Any]:
+    return spec.model_dump(mode="json", exclude=_IMMATERIAL)
+
+
+def _setting(settings: streams.Settings | None) -> dict[str, Any] | None:
+    return settings and settings.model_dump(mode="json", exclude={"seed", "layout"})
+
+
+def _name(spec: RunSpec) -> str:
+    method = METHODS.get(spec.method, spec.method.rpartition(":")[2])
+    options = ", ".join(phrase(*option) for option in spec.options.items())
+    return method + (" + LA" if spec.la else "") + (f" ({options})" if options else "")
