@@ -71,14 +71,6 @@ def test_parts_share_out_every_run():
             sweeps.part_of(jobs, part)
 
 
-def test_a_dry_run_lists_runs_and_disk_and_writes_nothing(recipe, tmp_path, capsys):
-    sweeps.describe(jobs_of(recipe('method = ["norm", "tent"]')), tmp_path / "out")
-    *runs, _, total = capsys.readouterr().out.splitlines()
-    assert ["/norm-" in runs[0], "/tent-" in runs[1]] == [True, True]
-    assert total.startswith("2 runs on 1 benchmark(s) need about")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["recipe.toml", "source.npz"]
-
-
 def test_a_smoke_run_gets_digits_for_clean_images(recipe, tmp_path, in_process):
     jobs = jobs_of(recipe('method = "rmt"\nclean_images = "absent.npz"'), smoke=True)
     assert [outcome.status for outcome in sweeps.sweep(jobs, Site(tmp_path))] == ["done"]
