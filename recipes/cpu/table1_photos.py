@@ -12,20 +12,20 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from adapters.runs.result import Result
+from adapters.runs.result import DomainResult, Result
 
 NOISE, PAPER_STEPS = "gaussian_noise", 2344
 COLOURS = {"TENT": "#0072b2", "TENT + LA": "#d55e00"}
 
 
-def published():
+def published() -> pd.DataFrame:
     table = pd.read_csv(files("adapters.report") / "paper_results.csv", comment="#").query("table == 'table 1'")
     names = table.method.str.upper().replace("SOURCE", "source") + table.prior.notna().map({True: " + LA", False: ""})
     return table.set_index([names, "domain"])
 
 
-def unadapted(results, paper):
-    columns = {}
+def unadapted(results: list[Result], paper: pd.DataFrame) -> pd.DataFrame:
+    columns: dict[str, dict[str, float]] = {}
     for result in (each for each in results if each.method != "tent"):
         scores = {name: domain.all_acc for name, domain in result.domains.items()}
         average = {"average": result.all_acc} if len(scores) > 1 else {}
@@ -34,7 +34,7 @@ def unadapted(results, paper):
     return pd.DataFrame({"paper": theirs, **columns}).reindex(["clean", *theirs.index])
 
 
-def draw(domains, paper, source):
+def draw(domains: dict[str, DomainResult], paper: pd.DataFrame, source: float) -> Figure:
     figure = Figure(figsize=(7, 3.1), layout="constrained")
     ours, theirs = figure.subplots(1, 2, sharey=True, width_ratios=[3, 2])
     for at, (name, domain) in enumerate(domains.items()):

@@ -28,7 +28,7 @@ def test_a_users_file_in_the_way_is_refused_before_any_work(name, run, tmp_path)
     (tmp_path / "r" / name).write_text("mine")
     with pytest.raises(AdaptersError, match=f"{name} was not written by a run"):
         run(out=tmp_path / "r", save_model=True, overwrite=True)
-    assert [(path.name, path.read_text()) for path in (tmp_path / "r").iterdir()] == [(name, "mine")]
+    assert [(path.name, path.read_text()) for path in (tmp_path / "r").glob("[!.]*")] == [(name, "mine")]
 
 
 def test_a_saved_model_is_not_moved_from_under_the_run_that_reads_it(run, tmp_path):

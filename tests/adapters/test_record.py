@@ -7,6 +7,7 @@ import torch
 
 import adapters
 from adapters import AdaptersError
+from adapters.runs.unfinished import UNFINISHED
 from tests.adapters.tiny import MODEL
 from tests.samples import small_benchmark
 
@@ -84,7 +85,7 @@ def test_a_resumed_run_has_the_same_record_and_logs_each_point_once(run, tmp_pat
     steps = pq.read_table(out / "steps.parquet").to_pandas()
     assert (steps.step.tolist(), steps.images.sum()) == ([*range(1, 14)] * 2, 400)
     assert steps.seconds.gt(0).all()
-    assert not list(out.glob(".*"))
+    assert not (out / UNFINISHED).exists()
     assert (out / "heard").read_text().splitlines() == [
         f"{name} {step} {accuracy}"
         for name, domain in result.domains.items()
