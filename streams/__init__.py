@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from streams.building.builder import build, estimate_size
     from streams.building.calibration import clean_images, labelled_images, source_images
     from streams.building.refreshing import is_current, refresh
+    from streams.building.outline import Outline, outline
     from streams.durable import open_atomically, write_atomically
     from streams.hub.publishing import publish
     from streams.hub.pulling import pull
@@ -36,6 +37,8 @@ else:
             "source_images": "streams.building.calibration",
             "is_current": "streams.building.refreshing",
             "refresh": "streams.building.refreshing",
+            "Outline": "streams.building.outline",
+            "outline": "streams.building.outline",
             "publish": "streams.hub.publishing",
             "pull": "streams.hub.pulling",
             "rebuild": "streams.hub.rebuilding",
@@ -51,6 +54,7 @@ __all__ = [
     "Archive",
     "Benchmark",
     "Dataset",
+    "Outline",
     "PeerDataset",
     "Samples",
     "Settings",
@@ -69,6 +73,7 @@ __all__ = [
     "load",
     "locked",
     "open_atomically",
+    "outline",
     "pear",
     "progress",
     "publish",

@@ -44,6 +44,10 @@ class Stage:
     location: str
     build: Table | None
 
+    @property
+    def is_built(self) -> bool:
+        return self.build is None or streams.is_current(out=self.location, **self.build)
+
 
 @dataclass(frozen=True)
 class Job:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -57,9 +57,13 @@ class Build:
         sample = groups[:: max(1, len(groups) * len(groups[0]) // SIZE_SAMPLE)]
         jobs = (make_job(items, self.source) for items in sample)
         sizes = [len(image) for job in jobs for image in render_job(job, self.source.rendering, settings.seed)[0]]
-        sequence = settings.layout == "sequence"
-        samples = sum(len(domain.order if sequence else domain.pool) + len(domain.holdout) for domain in self.plan)
-        return round(samples * fmean(map(sample_size, sizes))), round(sum(map(len, groups)) * fmean(sizes))
+        return round(self.samples * fmean(map(sample_size, sizes))), round(sum(map(len, groups)) * fmean(sizes))
+
+    @property
+    def samples(self) -> int:
+        """How many the shards will hold."""
+        sequence = self.description.settings.layout == "sequence"
+        return sum(len(domain.order if sequence else domain.pool) + len(domain.holdout) for domain in self.plan)
 
     @cached_property
     def _groups(self) -> list[list[Item]]:
@@ -153,10 +157,9 @@ def prepare(
     request = Request(settings, settings.record, location, label_file, splits, scratch, confirm, first_label, places)
     with request.resources:
         opened = open_source(request)
-        settings = settings.changed(domains=tuple(opened.catalogues), own_domains=opened.own_domains or None)
-        plan = make_plan(settings, opened.catalogues, [opened.label_space.visible(name) for name in settings.classes])
-        description = _describe(settings, opened, plan)
-        if settings.severity != SEVERITY and not settings.corrupted:
+        planned = plan_build(settings, opened)
+        description = planned.description
+        if settings.severity != SEVERITY and not description.settings.corrupted:
             say(f"No image is corrupted, so --severity {settings.severity} changes none of them.")
         for reason in description.nonstandard:
             say(f"Non-standard source: {reason}.")
@@ -164,7 +167,13 @@ def prepare(
             say(description.scoring)
         if description.departures:
             say(f"Not exactly the authors' experiment: {'; '.join(description.departures)}.")
-        yield Build(opened, plan, description, request.read)
+        yield replace(planned, read=request.read)
+
+
+def plan_build(settings: Settings, source: Source) -> Build:
+    settings = settings.changed(domains=tuple(source.catalogues), own_domains=source.own_domains or None)
+    plan = make_plan(settings, source.catalogues, [source.label_space.visible(name) for name in settings.classes])
+    return Build(source, plan, _describe(settings, source, plan))
 
 
 def _locations(source: Places | None) -> tuple[str | None, dict[str, str]]:

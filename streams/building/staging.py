@@ -76,8 +76,7 @@ def stage(groups: list[list[Item]], source: Source, seed: int, folder: Path, wor
     staged, rendering = StagedImages(), source.rendering
     total = sum(map(len, groups))
     render = partial(_render_chunk, rendering=rendering, seed=seed, folder=folder)
-    pixels = total * max(rendering.size[0] * rendering.size[1], 64 * 64)
-    workers = 1 if rendering.fit == "copy" or pixels < PROCESS_WORTHY_PIXELS else workers
+    workers = worker_count(rendering, total, workers)
     try:
         with progress("Preparing images", total) as advance:
             for chunk, items in in_processes(render, _chunks(groups, source), workers):
@@ -110,3 +109,8 @@ def _render_chunk(jobs: list[Job], rendering: Rendering, seed: int, folder: Path
         pieces = (image for images, _ in rendered for image in images)
         write_atomically(path, b"".join([np.array(entries, _ENTRY).tobytes(), *pieces]))
     return path, [item for job in jobs for item in job.items]
+
+
+def worker_count(rendering: Rendering, images: int, allowed: int) -> int:
+    pixels = images * max(rendering.size[0] * rendering.size[1], 64 * 64)
+    return 1 if rendering.fit == "copy" or pixels < PROCESS_WORTHY_PIXELS else allowed
