@@ -18,8 +18,8 @@ from streams.store.verification import verify
 if TYPE_CHECKING:
     from streams.building.builder import build, estimate_size
     from streams.building.calibration import clean_images, labelled_images, source_images
-    from streams.building.refreshing import is_current, refresh
     from streams.building.outline import Outline, outline
+    from streams.building.refreshing import is_current, refresh
     from streams.durable import open_atomically, write_atomically
     from streams.hub.publishing import publish
     from streams.hub.pulling import pull

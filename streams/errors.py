@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import importlib.metadata
+import os
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -58,7 +59,7 @@ def require(module: str, extra: str) -> ModuleType:
     if sys.version_info < (3, 11):
         raise StreamsError(f"This Python can only read benchmarks. {install_hint(extra)}")
     try:
-        return importlib.import_module(module)
+        return importlib.import_module(module) if module in sys.modules else _import_quietly(module)
     except ImportError as error:
         lacking = (
             f"{error.name} is not installed"
@@ -66,6 +67,16 @@ def require(module: str, extra: str) -> ModuleType:
             else f"Cannot import {error.name or module} ({error})"
         )
         raise StreamsError(f"{lacking}. {install_hint(extra)}") from error
+
+
+def _import_quietly(module: str) -> ModuleType:
+    """joblib, for one, sets a variable as it loads, which the caller's own child processes would inherit."""
+    before = set(os.environ)
+    try:
+        return importlib.import_module(module)
+    finally:
+        for name in set(os.environ) - before:
+            del os.environ[name]
 
 
 def on_demand(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:

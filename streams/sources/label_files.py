@@ -1,44 +1,30 @@
-"""Reading `path label` lines and CSV files as people save them.
+"""The labels in a list, and the rows of it that a build takes.
 
 One rule settles the labels: a column that is mostly numbers is numbers, and a row that does not fit is named.
 """
 
-import csv
-import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from streams.console import say
-from streams.errors import StreamsError, some
+from streams.errors import StreamsError
 from streams.sources.files import is_image
-from streams.sources.ids import letters, stem, text
+from streams.sources.ids import letters
+from streams.sources.label_tables import (
+    DOMAIN_HEADERS,
+    MISSING,
+    Search,
+    Table,
+    is_numbers,
+    plain_title,
+    read_table,
+    whole,
+)
 from streams.sources.source import Request
-from streams.sources.splits import TRAIN, are_splits, column_marks, kind_of, path_marks, split_columns
-
-DOMAIN_HEADERS = ["domain", "domainname", "domainid"]
-
-_PATH_HEADERS = ["path", "filepath", "imagepath", "filename", "file", "image", "img", "imageid", "imagename"]
-_WEAK_PATH_HEADERS = ["name", "id"]
-_LABEL_HEADERS = ["label", "labels", "target", "class", "classid", "classname", "category", "wnid", "predictionstring"]
-_LABEL_HEADERS += [
-    noun + kind
-    for noun in ("label", "class", "target", "category")
-    for kind in ("id", "idx", "index", "num", "number", "name")
-    if noun + kind not in _LABEL_HEADERS
-]
-_NUMBER = re.compile(r"[-+]?[0-9]{1,18}([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?")
-_MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?", "-"}
-_BOXES = re.compile(r"(?<=[\s,]n\d{8})(\s+\d+){4}(\s+n\d{8}(\s+\d+){4})*\s*$")  # after a wnid: Kaggle, Tiny-ImageNet
-_WORDS = "words"  # as a delimiter: any white space, which only a header can vouch for
-
-_SAMPLED_ROWS = 64
-
-Line = tuple[int, list[str]]  # its number, and its cells
-Search = Callable[[str], list[str]]  # the files that a path could mean
+from streams.sources.splits import TRAIN, column_marks, kind_of, path_marks, split_columns
 
 
 class Row(NamedTuple):
@@ -55,194 +41,13 @@ class LabelFile(NamedTuple):
     others: Sequence[Row] = ()  # of the training split, if that was left out
 
 
-class _Table(NamedTuple):
-    file: Path
-    titles: list[str]  # empty if it has no header
-    body: list[Line]
-    path: int  # a guess, until the files have been looked for
-    labels: list[int]  # the columns that could hold the label, the likeliest first
-
-    def column(self, index: int) -> list[str]:
-        return [text(cells[index]) if index < len(cells) else "" for _, cells in self.body]
-
-    def paths(self, index: int) -> list[str]:
-        """As the disk spells them."""
-        cells = (cells[index] if index < len(cells) else "" for _, cells in self.body)
-        return [cell.replace("\\", "/").removeprefix("./") for cell in cells]
-
-    def other_columns(self) -> dict[int, tuple[str, list[str]]]:
-        """The title and cells of those that are not the path, the domain or known to be the label."""
-        known = [self.path, *(self.labels if self.titles or len(self.labels) == 1 else ())]
-        titles = dict(enumerate(self.titles or [""] * max(len(cells) for _, cells in self.body)))
-        return {
-            at: (title, self.column(at))
-            for at, title in titles.items()
-            if at not in known and _plain(title) not in DOMAIN_HEADERS
-        }
-
-    def refuse(self, row: int, fault: str) -> NoReturn:
-        raise StreamsError(f"Line {self.body[row][0]} of {self.file} {fault}. Mend or remove it.")
-
-
 def read_label_file(file: Path, request: Request | None = None, searches: Sequence[Search] = ()) -> LabelFile:
-    """Whatever its delimiter, column order, header or title. Given a request, only the rows of its split.
-
-    `searches` look for the file that a cell names, the strictest first.
-    """
-    lines = [(number, _BOXES.sub("", line)) for number, line in read_lines(file)]
-    for delimiter in ["\t", ";", ",", "|", _WORDS, " "]:
-        split = [(number, cells) for number, line in lines if any(cells := _cells(line, delimiter))]
-        table = _find_table(split, file)
-        if table and table.body and (delimiter != _WORDS or _has_plain_columns(table)):
-            table = _with_path(table, searches)
-            _check_widths(table)
-            if delimiter == " ":
-                _check_words(table)
-            return _read_split(table, request, searches) if request else _read(table)
-    raise StreamsError(f"{file} is not a list of images and labels. Give one `path label` or `path,label` per line.")
+    """Given a request, only the rows of its split."""
+    table = read_table(file, searches)
+    return _read_split(table, request, searches) if request else _read(table)
 
 
-def split_line(line: str) -> list[str]:
-    """The cells of a line from a file that need not have labels."""
-    delimiter = next((mark for mark in "\t;,|" if mark in line), None)
-    if delimiter or not any(map(is_image, line.split()[:-1])):
-        return [line.strip()] if not delimiter and is_image(line.strip()) else _cells(line, delimiter or _WORDS)
-    path, rest = _cells(line, " ")
-    return [path, *rest.split()]
-
-
-def read_lines(file: Path) -> list[tuple[int, str]]:
-    try:
-        content = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise StreamsError(f"{file} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).") from None
-    lines = enumerate(content.split("\n"), 1)
-    return [(number, line) for number, line in lines if line.strip() and not re.match(r"#( |$)", line)]
-
-
-def whole(cell: str) -> str | None:
-    """A whole number in plain digits. Spreadsheets save 3 as 3.0 or 3,0, and NumPy as 3.000e+00."""
-    number = Decimal(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
-    return str(int(number)) if number is not None and number == int(number) else None
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    if delimiter == _WORDS:
-        line, delimiter = " ".join(line.split()), " "
-    elif delimiter == " ":
-        # Both the path and the class name may hold spaces, so cut after the extension where there is one.
-        words = list(re.finditer(r"\S+", line))
-        cut = next((word.end() for word in reversed(words[:-1]) if is_image(word[0].strip('"'))), words[-1].start())
-        return [cell.strip().strip('"') for cell in (line[:cut], line[cut:])]
-    return [cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))]
-
-
-def _plain(title: str) -> str:
-    return re.sub(r"[^a-z]", "", title.lower())
-
-
-def _image_columns(cells: Sequence[str]) -> list[int]:
-    return [column for column, cell in enumerate(cells) if is_image(cell) or stem(cell).startswith("ILSVRC")]
-
-
-def _find_table(lines: list[Line], file: Path) -> _Table | None:
-    """None if the lines were split at the wrong delimiter."""
-    for at, (_, cells) in enumerate(lines[:50]):
-        if sum(map(bool, cells)) < 2:
-            continue  # a title, or a row that lacks its label
-        if images := _image_columns(cells):
-            body = lines[next(row for row, (_, earlier) in enumerate(lines) if _image_columns(earlier)) :]
-            filled = Counter(column for _, row in body for column, cell in enumerate(row) if cell)
-            others = [
-                column for column, count in sorted(filled.items()) if 2 * count > len(body) and column != images[0]
-            ]
-            return _Table(file, [], body, images[0], others or [column for column in filled if column != images[0]][:1])
-        headers = [_plain(cell) for cell in cells]
-        if labels := [column for name in _LABEL_HEADERS for column, header in enumerate(headers) if header == name]:
-            body = [line for line in lines[at + 1 :] if line[1] != cells]  # joined files repeat the header
-            path = next((headers.index(name) for name in _PATH_HEADERS + _WEAK_PATH_HEADERS if name in headers), None)
-            paths = [column for _, first in body[:1] for column, cell in enumerate(first) if is_image(cell)]
-            rest = [column for column, header in enumerate(headers) if header and column not in labels]
-            if guesses := [path] if path is not None and (path in paths or not paths) else paths or rest:
-                return _Table(file, cells, body, guesses[0], labels)
-    return None
-
-
-def _has_plain_columns(table: _Table) -> bool:
-    """Whether white space alone parts them. A header vouches for that, and so does a column of splits."""
-    width = len(table.titles or table.body[0][1])
-    regular = width > 2 and 2 * sum(len(cells) == width for _, cells in table.body) > len(table.body)
-    splits = [set(map(kind_of, cells)) for _, cells in table.other_columns().values() if are_splits(set(cells))]
-    return regular and bool(table.titles or any(len(kinds) > 1 for kinds in splits))
-
-
-def _with_path(table: _Table, searches: Sequence[Search]) -> _Table:
-    """The path is the column whose values name files that exist. A title only settles a tie."""
-    sample = table._replace(body=table.body[:: max(1, len(table.body) // _SAMPLED_ROWS)])
-    titles = dict(enumerate(map(_plain, table.titles)))
-    columns = {
-        at: sample.paths(at) for at in titles or [table.path, *table.labels] if not titles or at not in table.labels
-    }
-    # A row number or a width could name a file by chance, so a column of numbers needs a title that says so.
-    columns = {
-        at: cells
-        for at, cells in columns.items()
-        if not _is_numbers(cells) or at == table.path or re.search("id|name|file|im(a?g)", titles.get(at, ""))
-    }
-    for search in searches if len(columns) > 1 else ():
-        found = {at: [search(cell) if cell else [] for cell in cells] for at, cells in columns.items()}
-        if not (fitting := [at for at, files in found.items() if 2 * sum(map(bool, files)) > len(files)]):
-            continue
-        fitting = [at for at in fitting if "://" not in columns[at][0]] or fitting
-        fitting = [at for at in fitting if is_image(columns[at][0])] or fitting
-        fitting = [at for at in fitting if titles.get(at) in _PATH_HEADERS] or fitting
-        if any(found[at] != found[fitting[0]] for at in fitting):
-            names = some(table.titles[at] if titles else at + 1 for at in fitting)
-            raise StreamsError(f"The columns {names} of {table.file} name different files. Head only one of them path.")
-        labels = table.labels if titles else sorted({table.path, *table.labels} - {fitting[0]})
-        return table._replace(path=fitting[0], labels=labels)
-    return table
-
-
-def _check_widths(table: _Table) -> None:
-    width = 1 + max([table.path, *table.labels, *(column for column, title in enumerate(table.titles) if title)])
-    for row, (_, cells) in enumerate(table.body):
-        unexpected = (
-            cell
-            for column, cell in enumerate(cells)
-            if column >= width or not (table.titles or column in (table.path, *table.labels))
-        )
-        if surplus := next(filter(None, unexpected), None):
-            table.refuse(row, f"has a cell, {surplus!r}, beyond the columns of the others")
-
-
-def _check_words(table: _Table) -> None:
-    """Between spaces alone, a class name of several words looks like several cells."""
-    labels = table.column(table.labels[0])
-    counts = Counter(labels)
-    words = {label: label.split() for label in counts}
-    mixed = [label for label in labels if len(words[label]) > 1 and any(map(_NUMBER.fullmatch, words[label]))]
-    wording = {tuple(word for word in words[label] if not _NUMBER.fullmatch(word)) for label in counts}
-    if 2 * len(mixed) > len(labels) and not (
-        len(wording) == 1 and any(wording) and all(whole(words[label][-1]) for label in counts)
-    ):
-        raise StreamsError(
-            f"{table.file} has several columns that could be the label, as in {mixed[0]!r}.\n"
-            "Separate the cells with commas, under a header such as path,label."
-        )
-    for end in (0, -1):
-        ends = {words[label][end] for label in counts if len(words[label]) > 1}
-        if len(set(map(kind_of, ends)) - {None}) > 1 and are_splits(ends):
-            raise StreamsError(
-                f"{table.file} seems to have a column of splits ({some(sorted(ends))}) beside its labels.\n"
-                "Separate the cells with commas, under a header such as path,label,split."
-            )
-    for row, label in enumerate(labels):
-        if counts[label] == 1 and counts[label.rpartition(" ")[0] or label] > 1:
-            table.refuse(row, f"has a cell, {words[label][-1]!r}, beyond the columns of the others")
-
-
-def _read_split(table: _Table, request: Request, searches: Sequence[Search]) -> LabelFile:
+def _read_split(table: Table, request: Request, searches: Sequence[Search]) -> LabelFile:
     """A column says most about the splits, then the file's name, then the paths. Other splits' rows may be faulty."""
     file, splits, columns = table.file, request.splits, table.other_columns()
     marks: Sequence[str | None] | None = column_marks(columns.values(), file)
@@ -265,13 +70,13 @@ def _read_split(table: _Table, request: Request, searches: Sequence[Search]) -> 
     return _read(table)
 
 
-def _located(table: _Table, searches: Sequence[Search]) -> list[str]:
+def _located(table: Table, searches: Sequence[Search]) -> list[str]:
     """A list may leave out the folders that tell the splits apart."""
     paths = table.paths(table.path)
     return [next((found[0] for search in searches if len(found := search(path)) == 1), path) for path in paths]
 
 
-def _read(table: _Table) -> LabelFile:
+def _read(table: Table) -> LabelFile:
     paths = table.paths(table.path)
     if "" in paths:
         table.refuse(paths.index(""), "has no path")
@@ -285,17 +90,17 @@ def _read(table: _Table) -> LabelFile:
                 row,
                 f"has {names[row]!r} for class {number}, which line {table.body[earlier][0]} calls {names[earlier]!r}",
             )
-    domain = next((column for column, title in enumerate(table.titles) if _plain(title) in DOMAIN_HEADERS), None)
+    domain = next((column for column, title in enumerate(table.titles) if plain_title(title) in DOMAIN_HEADERS), None)
     domains = [""] * len(paths) if domain is None else _values(table, domain, "domain")
     cells = zip(table.body, paths, labels, names, domains, strict=True)
     rows = [Row(line, *rest) for (line, _), *rest in cells]
     return LabelFile(rows, names_first=name is not None and (name == table.labels[0] or not table.titles))
 
 
-def _label_columns(table: _Table) -> tuple[int, int | None]:
+def _label_columns(table: Table) -> tuple[int, int | None]:
     """The column of labels, and with numbers perhaps one of their names."""
     first = table.labels[0]
-    numeric = [column for column in table.labels if _is_numbers(table.column(column))]
+    numeric = [column for column in table.labels if is_numbers(table.column(column))]
     worded = [column for column in table.labels if column not in numeric and any(table.column(column))]
     if not table.titles and len(table.labels) > 1:
         if len(numeric) == len(worded) == 1 and _paired(table, numeric[0], worded[0]):
@@ -308,7 +113,7 @@ def _label_columns(table: _Table) -> tuple[int, int | None]:
     if numeric:
         return numeric[0], first
     for column, title in enumerate(table.titles):
-        if column != table.path and _is_numbers(table.column(column)) and _paired(table, column, first):
+        if column != table.path and is_numbers(table.column(column)) and _paired(table, column, first):
             raise StreamsError(
                 f"The column {title!r} of {table.file} has one number for each class, so it could be the label.\n"
                 "If it is, head it class_id; if not, remove it."
@@ -316,22 +121,17 @@ def _label_columns(table: _Table) -> tuple[int, int | None]:
     return first, None
 
 
-def _paired(table: _Table, numbers: int, names: int) -> bool:
+def _paired(table: Table, numbers: int, names: int) -> bool:
     """Whether the two columns say the same thing, and not merely because every row is different."""
     pairs = set(zip(table.column(numbers), table.column(names), strict=True))
     return len(pairs) == len(dict(pairs)) == len({name for _, name in pairs}) < len(table.body)
 
 
-def _is_numbers(cells: Sequence[str]) -> bool:
-    given = [cell for cell in cells if cell and cell not in _MISSING]
-    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in given) > len(given)
-
-
-def _values(table: _Table, column: int, what: str) -> list[str]:
+def _values(table: Table, column: int, what: str) -> list[str]:
     cells = table.column(column)
-    numbers = _is_numbers(cells)
+    numbers = is_numbers(cells)
     for row, cell in enumerate(cells):
-        if not cell or cell in _MISSING:
+        if not cell or cell in MISSING:
             table.refuse(row, f"has no {what}" + f", only {cell!r}" * bool(cell))
         if numbers and whole(cell) is None:
             table.refuse(row, f"has {what} {cell!r} in a column of whole numbers")

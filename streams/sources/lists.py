@@ -10,7 +10,8 @@ from streams.console import say
 from streams.errors import StreamsError, some
 from streams.sources.files import children, files_under, is_list
 from streams.sources.ids import stem, text
-from streams.sources.label_files import LabelFile, Row, read_label_file, read_lines, whole
+from streams.sources.label_files import LabelFile, Row, read_label_file
+from streams.sources.label_tables import read_lines, whole
 from streams.sources.labels import WNID, as_number, fixed_space, numbered_classes, parent_folder
 from streams.sources.render import Picture
 from streams.sources.source import Listing, Request

@@ -8,7 +8,7 @@ from pathlib import Path
 from streams.errors import StreamsError
 from streams.sources.files import Tree, is_image
 from streams.sources.ids import stem, text
-from streams.sources.label_files import split_line
+from streams.sources.label_tables import split_line
 from streams.sources.splits import TEST, TRAIN, column_marks, is_split, kind_of, mentions_both
 
 Endings = dict[str, list[str]]  # a list may begin its paths at any folder, so: each ending of a path -> its images

@@ -8,6 +8,7 @@ import pytest
 from streams import StreamsError
 from streams.interop.preview import preview
 from tests.samples import hashes, picture, save, small_benchmark, write_npz
+from tests.shared import ROOT
 
 # The caller has joblib workers of its own at work, and the build is made to use processes.
 CALLER = """
@@ -38,6 +39,11 @@ assert not changed, changed
 
 def test_importing_and_building_leave_the_process_as_it_was(tmp_path):
     subprocess.run([sys.executable, "-c", CALLER, write_npz(tmp_path / "a.npz"), tmp_path / "b"], check=True)
+
+
+def test_nor_do_the_libraries_that_it_loads_change_the_environment():
+    code = "import os; before = dict(os.environ); from streams import build; assert os.environ == before"
+    subprocess.run([sys.executable, "-c", code], check=True, env={"PYTHONPATH": str(ROOT)})
 
 
 def test_an_edited_card_outlasts_mending_and_stops_a_replacement(tmp_path):
