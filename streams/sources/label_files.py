@@ -5,7 +5,6 @@ One rule settles the labels: a column that is mostly numbers is numbers, and a r
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,7 +47,7 @@ def read_label_file(file: Path, request: Request | None = None, searches: Sequen
 
 
 def _read_split(table: Table, request: Request, searches: Sequence[Search]) -> LabelFile:
-    """A column says most about the splits, then the file's name, then the paths. Other splits' rows may be faulty."""
+    """A column says most about the splits, then the file's name, then the paths. Other splits may lack labels."""
     file, splits, columns = table.file, request.splits, table.other_columns()
     marks: Sequence[str | None] | None = column_marks(columns.values(), file)
     if not table.titles:
@@ -62,11 +61,10 @@ def _read_split(table: Table, request: Request, searches: Sequence[Search]) -> L
             splits.choose([file.stem], file.parent)
     elif marks := marks or path_marks(_located(table, searches), request.record.domains):
         rows = splits.rows(marks, file)
-        training = [line for line, mark in zip(table.body, marks, strict=True) if mark and kind_of(mark) == TRAIN]
         taken = _read(table._replace(body=[table.body[row] for row in rows]))
-        with suppress(StreamsError):
-            return taken._replace(others=_read(table._replace(body=training)).rows if training else ())
-        return taken
+        lines = zip(table.body, marks, table.column(table.labels[0]), strict=True)
+        training = [line for line, mark, label in lines if kind_of(mark or "") == TRAIN and label not in ("", *MISSING)]
+        return taken._replace(others=_read(table._replace(body=training)).rows) if training else taken
     return _read(table)
 
 

@@ -148,6 +148,8 @@ def own_space(
         spellings = Counter(map(letters, classes))
         if alike := [repr(name) for name in classes if spellings[letters(name)] > 1]:
             say(f"{some(alike)} differ only in letter case or punctuation; they count as different classes.")
+        if untested := [repr(name) for name in sorted(map(str, tokens - set(given)))]:
+            say(f"Classes with only training images, which keep their labels: {some(untested)}. Check their spelling.")
         if lone := [repr(name) for name, count in Counter(given).items() if count == 1]:
             say(f"Classes with one image, which take a label like any other: {some(lone)}. Check their spelling.")
     else:

@@ -25,7 +25,7 @@ _JOINED = re.compile(rf"(is)?({'|'.join(_KINDS)})({'|'.join(_FILLER)})?")  # as 
 _HEADINGS = {"split", "splits", "set", "subset", "partition", "fold", "kfold"}
 _LOOSE_HEADINGS = {"usage", "use", "phase", "stage", "mode", "role", "purpose", "dataset"}  # may head other things
 _BOOLEANS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y", "x"], True)
-_BOOLEANS |= dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n", ""], False)
+_BOOLEANS |= dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n"], False)
 _HAS_TRAINING = "it has images that the source marks as training images"
 _MOST_SPLITS = 30  # a column with more values names images
 
@@ -112,9 +112,8 @@ def column_marks(columns: Iterable[tuple[str, Sequence[str]]], where: object) ->
     worded = {title: cells for title, cells in named.items() if any(map(kind_of, set(cells)))}
     if flags and not worded:
         otherwise = TRAIN if TRAIN not in flags else TEST if TEST not in flags else ""
-        rows = ([_BOOLEANS[cell.casefold()] for cell in row] for row in zip(*flags.values(), strict=True))
-        chosen = ({kind for kind, is_set in zip(flags, row, strict=True) if is_set} for row in rows)
-        return [next((kind for kind in (TRAIN, VALIDATION, TEST) if kind in kinds), otherwise) for kinds in chosen]
+        rows = (dict(zip(flags, row, strict=True)) for row in zip(*map(_booleans, flags.values()), strict=True))
+        return [next(filter(row.get, _ORDER), "" if None in row.values() else otherwise) for row in rows]
     named = worded or named
     named = {title: cells for title, cells in named.items() if letters(title) == "split"} or named
     if len({tuple(kind_of(cell) or cell for cell in cells) for cells in named.values()}) > 1:
@@ -123,12 +122,24 @@ def column_marks(columns: Iterable[tuple[str, Sequence[str]]], where: object) ->
 
 
 def _is_flag(title: str, cells: Sequence[str]) -> bool:
-    return is_split(title) and any(cells) and {cell.casefold() for cell in set(cells)} <= _BOOLEANS.keys()
+    return (
+        is_split(title)
+        and any(cells)
+        and 10 * sum(value is None for value in _booleans(cells, blank=False)) < len(cells)
+    )
+
+
+def _booleans(cells: Sequence[str], blank: bool | None = None) -> list[bool | None]:
+    """A blank is false only in a column that has no other way to say so."""
+    values = [_BOOLEANS.get(cell.casefold()) for cell in cells]
+    blank = blank if False in values else False
+    return [value if cell else blank for cell, value in zip(cells, values, strict=True)]
 
 
 def _names_splits(title: str, cells: Sequence[str]) -> bool:
     values = set(cells) - {""}
     headed = not _HEADINGS.isdisjoint([letters(title), *re.findall("[a-z]+", title.casefold())[-1:]])
+    headed |= is_split(title) and (kind_of(title) == TRAIN or letters(title).startswith("is"))  # a flag in code
     if len(values) > _MOST_SPLITS:
         return False
     if headed or letters(title) in _LOOSE_HEADINGS:

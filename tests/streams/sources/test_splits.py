@@ -102,6 +102,13 @@ def test_columns(build, tmp_path, header, template):
     assert taken(build(file)) == taken(build(file.parent, split=asked)) == EXPECTED
 
 
+@pytest.mark.parametrize("gap", ["", "NA"])
+def test_a_row_whose_flag_is_missing_is_not_taken_for_a_test_image(build, tmp_path, gap):
+    lines = ["path,label,is_train", *filled("{n}.png,{label},{train}") * 2]
+    lines[1] = f"0.png,0,{gap}"
+    assert taken(build(write(tree(tmp_path / "s", "{n}.png") / "a.csv", lines))) == EXPECTED
+
+
 def test_a_code_is_never_guessed(build, tmp_path):
     file = write(tree(tmp_path / "s", "{n}.png") / "a.csv", ["path,label,split", *filled("{n}.png,{label},{test}")])
     with pytest.raises(StreamsError, match=r"'0', '1', and none is marked.*\n.*--split"):
