@@ -11,7 +11,7 @@ from streams.errors import StreamsError, some
 from streams.sources.ids import letters
 
 ALL = "all"  # as --split
-TRAIN, VALIDATION, TEST = "train", "validation", "test"
+TRAIN, VALIDATION, TEST = _ORDER = "train", "validation", "test"
 
 _KINDS = {
     **dict.fromkeys(["train", "training", "trainval", "traindev", "trn"], TRAIN),
@@ -122,11 +122,7 @@ def column_marks(columns: Iterable[tuple[str, Sequence[str]]], where: object) ->
 
 
 def _is_flag(title: str, cells: Sequence[str]) -> bool:
-    return (
-        is_split(title)
-        and any(cells)
-        and 10 * sum(value is None for value in _booleans(cells, blank=False)) < len(cells)
-    )
+    return is_split(title) and any(cells) and 10 * _booleans(cells, blank=False).count(None) < len(cells)
 
 
 def _booleans(cells: Sequence[str], blank: bool | None = None) -> list[bool | None]:
@@ -167,7 +163,7 @@ class Splits:
         elif self.asked or (len(names) == 1 and (kind_of(names[0]) != TRAIN or self.lone_is_whole)):
             chosen = names
         else:
-            order = (TRAIN, VALIDATION, TEST) if self.for_training else (VALIDATION, TEST)
+            order = _ORDER if self.for_training else (VALIDATION, TEST)
             chosen = next(filter(None, (_matching(kind, names) for kind in order)), names if self.for_training else [])
         if not chosen:
             raise StreamsError(
