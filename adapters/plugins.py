@@ -10,6 +10,7 @@ from typing import Any
 
 from adapters.errors import AdaptersError, first_line
 from adapters.provenance import digest_of, file_of, is_local, with_imports
+from adapters.reads import digest_with_reads, forget, has_changed, listen, watching
 
 _folders: list[str] = []  # what has been added to sys.path
 _imported: dict[str, tuple[Path, bytes]] = {}  # users' modules, and their source when they were first seen
@@ -22,8 +23,10 @@ def load_plugin(reference: str) -> tuple[Any, str]:
     if is_file and not Path(where).is_file():
         raise AdaptersError(f"{where} does not exist. Give file.py:name or module:name.")
     _enter(Path(where).resolve().parent if is_file else Path.cwd())
+    listen()
     try:
-        module = _run_file(Path(where).resolve()) if is_file else importlib.import_module(where)
+        with watching():
+            module = _run_file(Path(where).resolve()) if is_file else importlib.import_module(where)
     except Exception as error:
         raise AdaptersError(f"Cannot import {where}. {first_line(error)}") from error
     if not hasattr(module, name):
@@ -32,7 +35,7 @@ def load_plugin(reference: str) -> tuple[Any, str]:
     bases = [file for base in getattr(thing, "__mro__", [thing]) if (file := file_of(base)) and is_local(file)]
     files = with_imports([*filter(None, [file_of(module)]), *bases], "" if is_file else where.partition(".")[0])
     _remember(files)
-    return thing, digest_of([name.encode(), *(file.read_bytes() for file in files)])
+    return thing, digest_of([name.encode(), digest_with_reads(files).encode()])
 
 
 def _enter(folder: Path) -> None:
@@ -48,10 +51,11 @@ def _enter(folder: Path) -> None:
         )
         return shadowed or not file.is_file() or file.read_bytes() != source
 
-    if any(is_outdated(name, *seen) for name, seen in _imported.items()):
+    if has_changed() or any(is_outdated(name, *seen) for name, seen in _imported.items()):
         for name, (file, _) in _imported.items():  # all of them, as one may hold another's objects
             sys.modules.pop(name, None)
             Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)  # it misses edits within a second
+        forget(file for file, _ in _imported.values())
         _imported.clear()
     importlib.invalidate_caches()
 

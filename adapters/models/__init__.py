@@ -1,24 +1,25 @@
 """Source models by name. Each takes RGB in [0, 1]."""
 
 import hashlib
-import inspect
-import re
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from adapters.errors import AdaptersError, first_line
-from adapters.models import clip, digits, libraries, paper
-from adapters.models.checkpoints import file_and_entry, load_weights
+from adapters.errors import AdaptersError
+from adapters.models import clip, digits, libraries, ordering, paper, sizing
+from adapters.models.checkpoints import file_and_entry
+from adapters.models.evidence import USUAL_SIZE, Target, Trial
+from adapters.models.factories import from_factory
+from adapters.models.heads import Reordered
 from adapters.models.normalized import Normalized
-from adapters.plugins import load_plugin
-from adapters.provenance import digest_of, file_of, is_local, with_imports
+from adapters.models.source import Source
 
-NAMED: dict[str, Callable[[Path | None], nn.Module]] = {
+NAMED: dict[str, Callable[[Path | None], nn.Module | Source]] = {
     "resnet50": paper.resnet50,
     "resnet50_gn": paper.resnet50_gn,
     "vit_b16": paper.vit_b16,
@@ -32,6 +33,13 @@ NAMED: dict[str, Callable[[Path | None], nn.Module]] = {
 class Loaded:
     module: nn.Module
     record: dict[str, Any]  # for the result: what exactly was run
+    reordered: Reordered
+    entries: dict[str, str]  # what a file of its weights must say, to be loaded as they were
+
+    def state_of(self, adapted: nn.Module) -> dict[str, Tensor]:
+        """Under the library's own names and in its order of classes, so that --weights and the library both load it."""
+        prefix = "network." if isinstance(adapted, Normalized) else ""
+        return {name.removeprefix(prefix): t for name, t in self.reordered.undone(adapted.state_dict()).items()}
 
 
 def load_model(name: str, weights: str | Path | None = None, class_names: Sequence[str] | None = None) -> nn.Module:
@@ -39,54 +47,68 @@ def load_model(name: str, weights: str | Path | None = None, class_names: Sequen
     return load_recorded(name, Path(weights) if weights else None, class_names).module
 
 
-def load_recorded(name: str, weights: Path | None, class_names: Sequence[str] | None = None) -> Loaded:
-    if weights and not file_and_entry(weights)[0].is_file():
+def load_recorded(
+    name: str, weights: Path | None, class_names: Sequence[str] | None = None, target: Target | None = None
+) -> Loaded:
+    """With a target, the model is fitted to that benchmark's size and classes."""
+    file = file_and_entry(weights)[0] if weights else None
+    if file and not file.is_file():
         raise AdaptersError(f"The weights file {weights} does not exist.")
-    code = ""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)  # whatever a factory leaves to chance is the same in every run
-        if name in NAMED:
-            module = NAMED[name](weights)
-        elif name.startswith("open_clip:"):
-            module = clip.from_open_clip(name.removeprefix("open_clip:"), weights, class_names)
-        elif name.startswith(("timm/", "hf-hub:", "hf_hub:")) or not ({":", "/"} & set(name) or Path(name).is_dir()):
-            module = libraries.from_timm(name.removeprefix("timm/"), weights, NAMED)
-        elif ":" in name and not Path(name).is_dir():
-            module, code = _from_factory(name, weights, class_names)
-        else:
-            module = libraries.from_transformers(name, weights, class_names)
-    try:
-        module.eval()
-    except NotImplementedError:
-        raise AdaptersError(f"{name} is a program from torch.export. Give the module that was exported.") from None
-    record = {"name": name, "digest": _digest(module, code)}
-    return Loaded(module, record | (module.record if isinstance(module, Normalized) else {}))
+        source = _open(name, weights, class_names)
+        try:
+            source.module.eval()
+        except NotImplementedError:
+            raise AdaptersError(f"{name} is a program from torch.export. Give the module that was exported.") from None
+        return _fitted(name, source, file, class_names, target)
 
 
-def _from_factory(name: str, weights: Path | None, class_names: Sequence[str] | None) -> tuple[nn.Module, str]:
-    factory, code = load_plugin(name)
-    try:
-        asks = class_names is not None and "class_names" in inspect.signature(factory).parameters
-    except (TypeError, ValueError):
-        asks = False
-    try:
-        module = factory(class_names=list(class_names or ())) if asks else factory()
-    except Exception as error:
-        given = "class_names" if asks else "no arguments"
-        raise AdaptersError(f"{name} failed when called with {given}. {first_line(error)}") from error
-    if not isinstance(module, nn.Module):
-        raise AdaptersError(f"{name} returned {type(module).__name__}. It must return a torch.nn.Module.")
-    # The layers may come from files that no import statement names, or be chosen by something outside any file.
-    files = with_imports(
-        file for kind in set(map(type, module.modules())) if (file := file_of(kind)) and is_local(file)
-    )
-    layers = re.sub(r"0x[0-9a-f]+|plugin_[0-9a-f]+", "", repr(module))
-    code = digest_of([code.encode(), layers.encode(), *(file.read_bytes() for file in files)])
-    return load_weights(module, weights) if weights else module, code
+def _open(name: str, weights: Path | None, class_names: Sequence[str] | None) -> Source:
+    if name in NAMED:
+        model = NAMED[name](weights)
+        return model if isinstance(model, Source) else Source(model)
+    if name.startswith("open_clip:"):
+        return clip.from_open_clip(name.removeprefix("open_clip:"), weights, class_names)
+    if Path(folder := name.removeprefix("local-dir:")).expanduser().is_dir():
+        return libraries.from_repository(folder, weights, class_names)
+    if folder != name:
+        raise AdaptersError(f"{folder} is not a folder. Give the one that holds the model's config.json.")
+    if name.startswith(("timm/", "hf-hub:", "hf_hub:")) or not {":", "/"} & set(name):
+        return libraries.from_timm(name.removeprefix("timm/"), weights, NAMED)
+    return (from_factory if ":" in name else libraries.from_repository)(name, weights, class_names)
 
 
-def _digest(module: nn.Module, code: str) -> str:
-    digest = hashlib.sha256(code.encode())
+def _fitted(
+    name: str, source: Source, weights: Path | None, class_names: Sequence[str] | None, target: Target | None
+) -> Loaded:
+    module, training = source.module, source.training
+    frame = module.frame if isinstance(module, Normalized) else None
+    trial = Trial(module, target.size if target else frame.size if frame else USUAL_SIZE, target)
+    sizing.check_preprocessing(source, trial.size)
+
+    classes = target.benchmark.classes if target else class_names
+    order = None
+    if classes and not source.is_prompted:
+        order = ordering.by_name(source, weights, classes, class_names or classes, trial)
+    reordered = ordering.put_in_order(order, trial)
+    fitted = sizing.settle_size(source, frame, trial) if frame else {}
+    if target and not order and not source.is_prompted:
+        reordered = ordering.put_in_order(order := ordering.by_evidence(source, trial), trial)
+    if order and reordered.rows:
+        fitted["class_order"] = order.reason
+
+    if frame and frame.size != trial.size:
+        ran_at = {"size": frame.size} if "frame" in fitted else {"size": trial.size, "crop_pct": 1.0}
+        training = training.model_copy(update=ran_at)
+    entries = {"args": training.dumps()} | ({"class_names": json.dumps(order.names)} if order else {})
+    record = module.record if isinstance(module, Normalized) else {}
+    settings = source.settings + fitted.get("frame", "") + record.get("channels", "")
+    return Loaded(module, {"name": name, "digest": _digest(module, settings)} | record | fitted, reordered, entries)
+
+
+def _digest(module: nn.Module, settings: str) -> str:
+    digest = hashlib.sha256(settings.encode())
     for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
         digest.update(name.encode())
         digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)

@@ -1,41 +1,45 @@
 """The source models of the field's papers."""
 
 from collections import OrderedDict
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 import torchvision
-from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
-from adapters.errors import AdaptersError, first_line
+from adapters.errors import AdaptersError
 from adapters.models.checkpoints import load_weights
-from adapters.models.libraries import from_timm
-from adapters.models.normalized import IMAGENET_MEAN, IMAGENET_STD, Normalized
+from adapters.models.class_names import imagenet
+from adapters.models.libraries import fetch, from_timm
+from adapters.models.normalized import IMAGENET_MEAN, IMAGENET_STD, Frame, Normalized
+from adapters.models.source import Source
+from adapters.models.training import Training
 
 RESNET50_V1 = "timm/resnet50.tv_in1k"  # timm's copy of torchvision's file, under the same keys
 
 
-def _from_hub(repository: str) -> Path:
-    try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:
-        raise AdaptersError(f"Cannot fetch {repository}. {first_line(error)}\nGive its file as --weights.") from error
-
-
-def resnet50(weights: Path | None) -> Normalized:
+def resnet50(weights: Path | None) -> Source:
     """torchvision's ImageNet ResNet-50 with the V1 weights, which the field uses; its default is V2."""
-    network = load_weights(torchvision.models.resnet50(), weights or _from_hub(RESNET50_V1), any_classes=True)
-    return Normalized(network, IMAGENET_MEAN, IMAGENET_STD, "torchvision resnet50")
+    if Training.of(weights).model_dump(exclude_defaults=True, exclude={"model", "pretrained"}):
+        return from_timm("resnet50", weights)  # the same network, built and fed as the checkpoint's arguments say
+    file = weights or fetch(RESNET50_V1, "model.safetensors", "Give its file as --weights.")
+    network = load_weights(torchvision.models.resnet50(), file, any_classes=True)
+    frame = Frame((224, 224), (256, 256), "bilinear")
+    model = Normalized(network, IMAGENET_MEAN, IMAGENET_STD, "torchvision resnet50", frame)
+    if weights:
+        return Source(model, size_is="assumed")
+    return Source(model, size_is="ignored", class_names=imagenet().classes)
 
 
-def resnet50_gn(weights: Path | None) -> Normalized:
+def resnet50_gn(weights: Path | None) -> Source:
     """timm's ImageNet ResNet-50 with GroupNorm, as in SAR and the other papers on label shift."""
-    return from_timm("resnet50_gn.a1h_in1k", weights)
+    source = from_timm("resnet50_gn.a1h_in1k", weights)
+    return source if weights else replace(source, size_is="ignored")
 
 
-def vit_b16(weights: Path | None) -> Normalized:
+def vit_b16(weights: Path | None) -> Source:
     """timm's ImageNet ViT-B/16."""
     # The tag is spelt out, because the bare name has meant different weights in different releases of timm.
     return from_timm("vit_base_patch16_224.augreg2_in21k_ft_in1k", weights)

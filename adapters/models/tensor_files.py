@@ -1,10 +1,12 @@
 """Reading the tensors in a stranger's file, without running anything that is in it."""
 
+import json
 import pickle
 import re
 import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +51,32 @@ class _Opaque:
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """Every tensor in the file's nested dictionaries, under its keys joined by dots."""
-    try:
+    with _readably(path):
         content = safetensors.torch.load_file(path) if path.suffix == ".safetensors" else _unpickle(path)
+    if not (tensors := dict(_flattened(content, "", set()))):
+        raise AdaptersError(f"{path} holds no state dict. If it holds a whole model, save that model's state_dict().")
+    return tensors
+
+
+def read_entries(path: Path) -> dict[str, Any]:
+    """What the file holds beside its weights. An object, such as a script's arguments, comes as a dictionary."""
+    with _readably(path):
+        if path.suffix != ".safetensors":
+            content = _unpickle(path, lazily=True)
+            entries = content.items() if isinstance(content, Mapping) else ()
+            return {name: value | vars(value) if type(value) is OrderedDict else value for name, value in entries}
+        with safetensors.safe_open(path, "pt") as file:
+            texts = file.metadata() or {}
+    for name, text in texts.items():
+        with suppress(ValueError):
+            texts[name] = json.loads(text)
+    return texts
+
+
+@contextmanager
+def _readably(path: Path) -> Iterator[None]:
+    try:
+        yield
     except _DAMAGE as error:
         if "legacy .tar" in str(error):
             raise AdaptersError(
@@ -61,21 +87,18 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
             f"{path} is damaged, or holds more than tensors and would run code when loaded.\n"
             "Save the model's state_dict() alone, or as safetensors."
         ) from None
-    if not (tensors := dict(_flattened(content, "", set()))):
-        raise AdaptersError(f"{path} holds no state dict. If it holds a whole model, save that model's state_dict().")
-    return tensors
 
 
-def _unpickle(path: Path) -> Any:
+def _unpickle(path: Path, lazily: bool = False) -> Any:
     names = _USUAL_CLASSES
-    if zipfile.is_zipfile(path):
+    if is_zip := zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                 raise AdaptersError(f"{path} is a TorchScript program, not weights. Save its state_dict() instead.")
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     stand_ins: Any = [(_Opaque if n.startswith("numpy.") else _Blank, n) for n in names if not _RUNS_CODE.match(n)]
     with torch.serialization.safe_globals(stand_ins):
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=lazily and is_zip)
 
 
 def _flattened(content: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Tensor]]:

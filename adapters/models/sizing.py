@@ -1,0 +1,58 @@
+"""Bringing a benchmark's images to a model's size, as its library does."""
+
+from typing import Any
+
+from torch import Tensor
+
+from adapters.errors import caution
+from adapters.models import preprocessing
+from adapters.models.evidence import Trial
+from adapters.models.normalized import Frame, Normalized, Size
+from adapters.models.source import Source
+
+
+def check_preprocessing(source: Source, size: Size) -> None:
+    """At the benchmark's size if the library is to resize it, and else at the model's own."""
+    if source.pipeline and isinstance(model := source.module, Normalized):
+        size = model.frame.size if model.frame and source.size_is != "stated" else size
+        preprocessing.check(model, source.pipeline, size, source.own_logits)
+
+
+def settle_size(source: Source, frame: Frame, trial: Trial) -> dict[str, Any]:
+    """Keep or drop the model's frame, and return what the result records of it."""
+    model: Any = source.module
+    if (target := trial.target) is None:
+        model.frame = frame if source.size_is == "stated" else None
+        return {}
+    own, given = ("×".join(map(str, size)) for size in (frame.size, target.size))
+    if frame.size == target.size:
+        frame.always = source.size_is == "stated" and frame.scaled != frame.size and not target.is_framed
+        if not frame.always:
+            return {}
+        caution(f"The model's library keeps the middle {frame.size[0] / frame.scaled[0]:.0%} of each side, so we do.")
+    elif source.size_is == "stated":
+        caution(f"The model states a size of {own}, so the benchmark's {given} images are resized as its library does.")
+    elif source.size_is == "ignored":
+        caution(f"The model was trained at {own}. As in the papers, the benchmark's {given} images are not resized.")
+        model.frame = None
+        return {}
+    else:
+
+        def hits(images: Tensor, labels: Tensor) -> list[Tensor]:
+            readings = []
+            for model.frame in (None, frame):
+                readings.append(trial.logits(images).argmax(1).cpu() == labels)
+            return readings
+
+        resizes = trial.clear_winner(hits) == 1
+        model.frame = frame if resizes else None
+        done = (
+            f"are resized to {own}, as it answers far" if resizes else f"are not resized to {own}, as it is not clearly"
+        )
+        caution(
+            f"The weights state no size. The benchmark's {given} images {done} better so. "
+            "To state it, write img_size: N in args.yaml beside them."
+        )
+        if not resizes:
+            return {}
+    return {"frame": frame.extra_repr()}

@@ -1,0 +1,163 @@
+"""The files that a user's model or method reads, since a result is out of date once one of them changes."""
+
+import ast
+import hashlib
+import importlib.util
+import os
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from adapters.provenance import digest_of, is_local
+
+LARGE = 2**20  # bytes. A larger file is hashed again only if its size or times have changed
+
+_OF_THE_MACHINE = ("/proc", "/sys", "/etc", "/usr/share", os.path.expanduser("~/.cache"))
+_SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return, ast.withitem, ast.arguments)
+_WRITES = re.compile(r"open\(.*'[wax][bt+]*'|\b(write|save|dump|to_csv|touch|unlink|FileHandler)\w*\(")
+
+
+@dataclass
+class _Watch:
+    outside: set[FrameType]  # the frames that were running when it began, which may be the user's too
+    read: set[Path] = field(default_factory=set)
+    written: set[Path] = field(default_factory=set)
+
+
+_watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
+# A module is imported once, and may cache what it reads, so reads are remembered: by its file, or by the task.
+_remembered: dict[Path | str, set[Path]] = defaultdict(set)
+_as_read: dict[Path, str] = {}
+
+
+@contextmanager
+def watching(task: str = "") -> Iterator[set[Path]]:
+    """Once the block ends, the set holds the files that users' code has read in it."""
+    watch = _Watch(set(_stack(sys._getframe())))
+    token = _watch.set(watch)
+    try:
+        yield watch.read
+    finally:
+        _watch.reset(token)
+    watch.read -= watch.written
+    for files in _remembered.values():
+        files -= watch.written
+    if task:
+        watch.read |= set() if watch.read else _remembered[task]
+        _remembered[task] = set(watch.read)
+
+
+@cache
+def listen() -> None:
+    """Python cannot remove an audit hook, so it waits for the first user's file, and is idle outside `watching`."""
+    sys.addaudithook(_on_event)
+
+
+def digest_with_reads(sources: Collection[Path], read: Iterable[Path] = ()) -> str:
+    """Of the sources, the files that they name or read when imported, and `read`. Where they lie is no part of it."""
+    data = {*read, *(file for source in sources for file in (*_remembered[source], *_named_in(source)))}
+    digests = {file: _digest(file) for file in data - set(sources)}
+    for file, digest in digests.items():
+        _as_read.setdefault(file, digest)
+    named = (f"{file.name} {digest}".encode() for file, digest in digests.items())
+    return digest_of([*(source.read_bytes() for source in sources), *named])
+
+
+def has_changed() -> bool:
+    """Whether a file is not as it was read, so that the modules that read it must be imported again."""
+    return any(_digest(file) != digest for file, digest in _as_read.items())
+
+
+def forget(sources: Iterable[Path]) -> None:
+    """These modules are about to be imported again."""
+    _as_read.clear()
+    for reader in [*sources, *(task for task in _remembered if isinstance(task, str))]:
+        _remembered.pop(reader, None)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or (watch := _watch.get()) is None or isinstance(arguments[0], int):
+        return
+    users = []
+    for frame in _stack(sys._getframe(1)):
+        if frame in watch.outside:
+            break
+        if _is_users(frame.f_code.co_filename):
+            users.append(frame)
+        elif frame.f_code.co_name == "<module>" and not users:  # what a library reads as it is imported
+            return
+    if not users or not (file := _data_file(os.fsdecode(arguments[0]))):
+        return
+    if arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        watch.written.add(file)
+    elif os.path.isfile(file):
+        importing = [Path(frame.f_code.co_filename).resolve() for frame in users if frame.f_code.co_name == "<module>"]
+        for source in importing:
+            _remembered[source].add(file)
+        if not importing:
+            watch.read.add(file)
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+@cache
+def _is_users(source: str) -> bool:
+    return os.path.isfile(source) and is_local(Path(source).resolve())
+
+
+def _data_file(path: str) -> Path | None:
+    if path.endswith(".pyc") and "__pycache__" in path:
+        path = importlib.util.source_from_cache(path)
+    file = Path(os.path.realpath(path))
+    return file if is_local(file) and not any(map(file.is_relative_to, _OF_THE_MACHINE)) else None
+
+
+def _named_in(source: Path) -> Iterator[Path]:
+    """For what is read only once the run is under way, or by compiled code. A file that it writes is its output."""
+    for text in _quoted(source.read_bytes()):
+        for path in {source.parent / text, Path(os.path.expanduser(text))}:
+            if os.path.isfile(path) and (file := _data_file(str(path))) and file.suffix != ".py":
+                yield file
+
+
+@lru_cache(maxsize=256)
+def _quoted(source: bytes) -> set[str]:
+    try:
+        statements = {node: ast.unparse(node) for node in ast.walk(ast.parse(source)) if isinstance(node, _SIMPLE)}
+    except (SyntaxError, ValueError):  # then it was never imported
+        return set()
+    writing = " ".join(filter(_WRITES.search, statements.values()))
+    found = set()
+    for statement in statements:
+        if not any(re.search(rf"\b{re.escape(ast.unparse(t))}\b", writing) for t in getattr(statement, "targets", [])):
+            nodes = [n for n in ast.walk(statement) if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+            texts = [str(n.value) for n in sorted(nodes, key=lambda n: (n.lineno, n.col_offset))]
+            if not any(repr(text) in writing for text in texts if "." in text):
+                found |= {*texts, "/".join(texts)}  # a path may be joined from its parts
+    return {text for text in found if "." in text}
+
+
+def _digest(file: Path) -> str:
+    if not file.is_file():
+        return ""
+    facts = file.stat()
+    hashed = _hash if facts.st_size > LARGE else _hash.__wrapped__
+    return hashed(file, (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
+
+
+@cache
+def _hash(file: Path, _version: tuple[int, ...]) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
