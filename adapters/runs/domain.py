@@ -12,7 +12,7 @@ from torch import Tensor
 import streams
 from adapters.core.learner import Learner
 from adapters.core.network import Network
-from adapters.errors import AdaptersError, caution
+from adapters.errors import AdaptersError
 from adapters.methods.foreign import Foreign
 from adapters.runs import chance
 from adapters.runs.checkpoint import Ongoing
@@ -52,7 +52,7 @@ class DomainRun:
         self.steps, size = len(self._spans), adapter.options.batch_size
         self._points = scored_steps(self.steps, size, spec.eval_points, benchmark.scored_every)
         self._kept = kept_steps(self.steps, size, spec.eval_points, benchmark.scored_every)
-        self._labels = holdout.labels
+        self._labels, self._class_names = holdout.labels, benchmark.class_names
         self._unstreamed = ~np.isin(holdout.source_ids, stream.source_ids) if benchmark.scored_every else None
         batches = [np.arange(span.start, span.stop) for span in self.spans(len(holdout))]
         self._rotation = Rotation(batches, self._labels, self._phases[0].visible, len(self._points), spec.holdout_share)
@@ -137,7 +137,7 @@ class DomainRun:
         self._store(step, summary, positions)
         predictions = summary[:, 0].long()
         self._extend(trace, predictions.numpy() == self._labels[positions])
-        if not self._adapter.steps and chance.is_at_chance(predictions, self.holdout.labels.cpu()):
+        if not self._adapter.steps and chance.is_suspect(predictions, self.holdout.labels.cpu()):
             self._question_labels(predictions, self.holdout.labels.cpu())
         if self._spec.drift and self._learner:
             if (phase := self._phase_after(step)) not in self._pull_backs:
@@ -179,15 +179,14 @@ class DomainRun:
     @torch.no_grad()
     def _question_labels(self, predictions: Tensor, labels: Tensor) -> None:
         """The method's own way of predicting may be at fault, so the plain model is asked too."""
-        adapter = self._adapter
+        adapter, methods = self._adapter, predictions
         if not isinstance(adapter, Foreign):
             plain = Network(adapter.model, adapter.options, (0, *adapter.image_shape), batch_statistics=False)
             batches = self.holdout.batches(self.spans(len(self.holdout)))
             predictions = torch.cat(
                 [self._subject.widened(plain(images).softmax(1)).argmax(1) for images in batches]
             ).cpu()
-        if chance.is_at_chance(predictions, labels):
-            caution(chance.advice(self._name, predictions, labels))
+        chance.question(self._name, self._class_names, labels, predictions, methods)
 
     def _window(self, start: int, count: int) -> Tensor:
         start = max(0, min(start, len(self.stream) - count))

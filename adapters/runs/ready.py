@@ -15,9 +15,10 @@ from adapters.core.options import BATCH_SIZES, family_of
 from adapters.errors import AdaptersError, caution, gather_cautions
 from adapters.methods import create, find_method, name_of
 from adapters.methods.foreign import Foreign
-from adapters.models import load_recorded
+from adapters.models import Target, load_recorded
 from adapters.models.checkpoints import file_and_entry
 from adapters.provenance import our_code
+from adapters.reads import digest_with_reads, watching
 from adapters.runs import machine
 from adapters.runs.calibration import Calibration
 from adapters.runs.feed import batch_spans
@@ -50,10 +51,14 @@ class Ready:
                     f"{self._name} keeps its statistics to itself, so --holdout-stats stream and --save-model "
                     "cannot work. Write it as a subclass of adapters.Learner."
                 )
-            self._model = load_recorded(spec.model, spec.weights, self.benchmark.class_names)
-            self.adapter = create(method, self._model.module.to(device), **self._options(issubclass(method, Learner)))
-            self.adapter.checks_inputs = False
-            self._prepare()
+            target = Target(self.benchmark, self.domains[0], spec.options.get("logits_at"))
+            with watching(f"{spec.model} {spec.method} {spec.options}") as read:
+                self._model = load_recorded(spec.model, spec.weights, self.benchmark.class_names, target)
+                options = self._options(issubclass(method, Learner))
+                self.adapter = create(method, self._model.module.to(device), **options)
+                self.adapter.checks_inputs = False
+                self._prepare()
+            self._read = digest_with_reads((), read)
             self.calibration = Calibration(self.adapter, self._name, self.benchmark, spec.clean_images)
         self._require_adjustment()
         self._adaptation = self._adaptation_key()
@@ -192,6 +197,7 @@ class Ready:
             self._model.record.get("architecture"),
             self._name,
             self._method_digest,
+            self._read,
             self.adapter.options.model_dump(mode="json"),
             self.adapter.options.kept_outputs,
             [self.adapter.options.shortcuts, self.adapter.options.cuda_graph],
@@ -208,7 +214,7 @@ class Ready:
             "other code for the method": earlier.method_digest != self._method_digest,
             "other weights or code for the model": earlier.model.get("digest") != self._model.record["digest"],
         }
-        return next((cause for cause, applies in causes.items() if applies), "other settings")
+        return next((cause for cause, applies in causes.items() if applies), "other settings or input files")
 
 
 def _digest(facts: list[Any]) -> str:

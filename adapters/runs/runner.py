@@ -13,7 +13,6 @@ import torch
 
 import streams
 from adapters.errors import AdaptersError, gather_cautions
-from adapters.models.normalized import Normalized
 from adapters.runs import machine
 from adapters.runs.checkpoint import CHECKPOINT, Ongoing, Progress, load_checkpoint, save_checkpoint
 from adapters.runs.domain import DomainRun
@@ -123,12 +122,11 @@ class Run(Ready):
         self._status.write(out)
 
     def _save_model(self, model: torch.nn.Module, path: Path) -> None:
-        """Under the library's own names, so that --weights and the library both load it."""
-        self._save_tensors((model.network if isinstance(model, Normalized) else model).state_dict(), path)
+        self._save_tensors(self._model.state_of(model), path, **self._model.entries)
 
-    def _save_tensors(self, tensors: Mapping[str, torch.Tensor], path: Path) -> None:
+    def _save_tensors(self, tensors: Mapping[str, torch.Tensor], path: Path, **entries: str) -> None:
         plain = {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
-        streams.write_atomically(path, safetensors.torch.save(plain, {"format": "pt", "run": self.key}))
+        streams.write_atomically(path, safetensors.torch.save(plain, {"format": "pt", "run": self.key, **entries}))
 
 
 def execute(spec: RunSpec, out: Path, overwrite: bool = False, quiet: bool = False) -> tuple[Result, bool]:
