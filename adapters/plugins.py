@@ -10,7 +10,7 @@ from typing import Any
 
 from adapters.errors import AdaptersError, first_line
 from adapters.provenance import digest_of, file_of, is_local, with_imports
-from adapters.reads import digest_with_reads, forget, has_changed, listen, watching
+from adapters.reads import digest_with_reads, forget, has_changed, listen, sources_read, watching
 
 _folders: list[str] = []  # what has been added to sys.path
 _imported: dict[str, tuple[Path, bytes]] = {}  # users' modules, and their source when they were first seen
@@ -51,6 +51,7 @@ def _enter(folder: Path) -> None:
         )
         return shadowed or not file.is_file() or file.read_bytes() != source
 
+    _remember(sources_read())
     if has_changed() or any(is_outdated(name, *seen) for name, seen in _imported.items()):
         for name, (file, _) in _imported.items():  # all of them, as one may hold another's objects
             sys.modules.pop(name, None)

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import importlib.util
+import linecache
 import os
 import re
 import sys
@@ -71,6 +72,11 @@ def digest_with_reads(sources: Collection[Path], read: Iterable[Path] = ()) -> s
     return digest_of([*(source.read_bytes() for source in sources), *named])
 
 
+def sources_read() -> set[Path]:
+    """Modules that were imported by a computed name."""
+    return {file for file in _as_read if file.suffix == ".py" and file.is_file()}
+
+
 def has_changed() -> bool:
     """Whether a file is not as it was read, so that the modules that read it must be imported again."""
     return any(_digest(file) != digest for file, digest in _as_read.items())
@@ -92,8 +98,8 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
             break
         if _is_users(frame.f_code.co_filename):
             users.append(frame)
-        elif frame.f_code.co_name == "<module>" and not users:  # what a library reads as it is imported
-            return
+        elif not users and (frame.f_code.co_name == "<module>" or frame.f_code.co_filename == linecache.__file__):
+            return  # read once in a process: by a library as it is imported, or for a traceback
     if not users or not (file := _data_file(os.fsdecode(arguments[0]))):
         return
     if arguments[2] & (os.O_WRONLY | os.O_RDWR):

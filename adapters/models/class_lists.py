@@ -3,8 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +26,19 @@ _SUFFIXES = (".txt", ".names", ".csv", ".tsv", ".json", ".yaml", ".yml")
 _HEADING = re.compile(r"((class|label|category)(es|s)?[ _]?)?(id|idx|index|names?|number)?", re.IGNORECASE)
 
 
-def saved_lists(weights: Path | None, folder: Path | None) -> Iterator[ClassLists]:
-    """Those in the weights file, then in a config beside it, then in files named after it, then in other files."""
-    if weights and (names := names_in(read_entries(weights))):
+def saved_lists(weights: Path | None, folder: Path | None, known: Collection[str]) -> Iterator[ClassLists]:
+    """Those in the weights file, then in a config beside it, then in the weights' own files, then in other files."""
+    entries = read_entries(weights) if weights else {}
+    if weights and (names := names_in(entries)):
         yield {weights.name: names}
-    if home := weights.parent if weights else folder:
-        yield _read([home / "config.json"], names_in)
-        files = sorted(file for file in home.iterdir() if file.suffix in _SUFFIXES and _STEM.fullmatch(file.stem))
-        own = [file for file in files if weights and re.match(rf"{re.escape(weights.stem)}[._-](?!\d)", file.name)]
-        for group in (own, [file for file in files if file not in own]):
-            yield _read(group, lambda content: names_in(content) or _listed(content))
+    if not (home := weights.parent if weights else folder):
+        return
+    files = sorted(file for file in home.iterdir() if file.suffix in _SUFFIXES and _STEM.fullmatch(file.stem))
+    own = [file for file in files if weights and re.match(rf"{re.escape(weights.stem)}[._-](?!\d)", file.name)]
+    if class_map := _get(entries.get("args"), "class_map"):  # timm's flag
+        own.append(home / Path(str(class_map)).name)
+    for group in ([home / "config.json"], own, [file for file in files if file not in own]):
+        yield {file.name: names for file in group if (names := _read(file, known))}
 
 
 def names_in(holder: Any) -> list[str] | None:
@@ -71,18 +73,18 @@ def _listed(given: Any) -> list[str] | None:
     return None if all(name in (str(at), f"LABEL_{at}") for at, name in enumerate(names)) else names
 
 
-def _read(files: list[Path], find: Any) -> ClassLists:
-    lists = {}
-    for file in files:
-        if file.is_file() and file.stat().st_size <= MAX_BYTES:
-            try:
-                lists[file.name] = find(_content(file))
-            except (ValueError, yaml.YAMLError, csv.Error) as error:
-                caution(f"{file.name} cannot be read, so it names none of the model's outputs. {first_line(error)}")
-    return {name: names for name, names in lists.items() if names}
+def _read(file: Path, known: Collection[str]) -> list[str] | None:
+    if not file.is_file() or file.stat().st_size > MAX_BYTES:
+        return None
+    try:
+        content = _content(file, known)
+    except (ValueError, yaml.YAMLError, csv.Error) as error:
+        caution(f"{file.name} cannot be read, so it names none of the model's outputs. {first_line(error)}")
+        return None
+    return names_in(content) or (None if file.stem == "config" else _listed(content))
 
 
-def _content(file: Path) -> Any:
+def _content(file: Path, known: Collection[str]) -> Any:
     text = file.read_text(encoding="utf-8-sig")
     if file.suffix == ".json":
         return json.loads(text)
@@ -90,13 +92,14 @@ def _content(file: Path) -> Any:
         content = yaml.safe_load(text)
         return content.get("names", content) if isinstance(content, dict) else content
     lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;") and not line.startswith("#")]
+    if all(line in known for line in lines):  # then a number in a line is part of the name
+        return lines
     if len(lines) == 1:
         return next(csv.reader(lines))
-    if lines and all(map(_HEADING.fullmatch, re.split(r'\s*[",;\t]+\s*', lines[0]))):
+    if all(map(_HEADING.fullmatch, re.split(r'\s*[",;\t]+\s*', lines[0]))):
         del lines[0]
     for pattern in (r"(?P<at>\d+)[\s,;:]+(?P<name>.+)", r"(?P<name>.+?)[\s,;:]+(?P<at>\d+)"):
-        with suppress(TypeError):  # a line that does not match
-            table = {m["at"]: m["name"].strip('"') for m in map(re.compile(pattern).fullmatch, lines)}  # type: ignore[index]
-            if len(table) == len(lines) and _listed(table):
-                return table
+        table = {match["at"]: match["name"].strip('"') for line in lines if (match := re.fullmatch(pattern, line))}
+        if len(table) == len(lines) < 2 * len(set(table.values())) and _listed(table):
+            return table
     return [line.strip('"') for line in lines]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, combinations
 
 import torch
 from torch import Tensor, nn
@@ -37,9 +37,9 @@ def reorder(module: nn.Module, rows: Sequence[int], logits: Callable[[], Tensor]
     layers: dict[str, dict[str, Tensor]] = {}
     for name, tensor in chain(module.named_parameters(), module.named_buffers()):
         if tensor.shape[:1] == (count,):
-            layers.setdefault(name.partition(".parametrizations.")[0].rpartition(".")[0], {})[name] = tensor
+            layers.setdefault(name.partition("parametrizations.")[0].rpartition(".")[0], {})[name] = tensor
     groups = list(layers.values())
-    for choice in (*([group] for group in reversed(groups)), groups[-2:], groups):
+    for choice in (*combinations(groups[::-1], 1), *combinations(groups[:-4:-1], 2), groups):
         head = {name: tensor for group in choice for name, tensor in group.items()}
         trained = {name: tensor.data for name, tensor in head.items()}
         _take(head, trained, order)

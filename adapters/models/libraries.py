@@ -61,7 +61,7 @@ def from_timm(name: str, weights: Path | None, other_names: Iterable[str] = ()) 
     described = network.pretrained_cfg
     title = described["architecture"] if folder else name
     title = title if "." in title or not described.get("tag") else f"{title}.{described['tag']}"
-    is_stated = not weights or place or training.size or training.library or described.get("fixed_input_size")
+    is_stated = not weights or place or training.size or training.by_timm or described.get("fixed_input_size")
     subset = None if weights else timm.data.infer_imagenet_subset(network)
     return Source(
         behind(pipeline, network, title, data["mean"], data["std"]),

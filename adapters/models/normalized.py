@@ -67,7 +67,7 @@ class Normalized(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         output = self.network(self.prepared(images))
-        return getattr(output, "logits", output)
+        return output if isinstance(output, Tensor) else getattr(output, "logits", output)
 
     def prepared(self, images: Tensor) -> Tensor:
         if self.frame is not None:

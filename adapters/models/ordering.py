@@ -37,7 +37,7 @@ def by_name(
     source: Source, weights: Path | None, classes: Sequence[str], words: Sequence[str], trial: Trial
 ) -> Order | None:
     """By the first list of the model's classes that has a name for each output."""
-    for lists in _lists(source, weights):
+    for lists in _lists(source, weights, {*classes, *words}):
         if [*map(list, lists.values())] in ([list(classes)], [list(words)]):  # the usual case needs no pass
             return Order(list(range(len(classes))), list(classes), "")
         fitting = {where: names for where, names in lists.items() if len(names) == trial.output_count}
@@ -53,8 +53,8 @@ def by_name(
     return None
 
 
-def _lists(source: Source, weights: Path | None) -> Iterator[ClassLists]:
-    yield from saved_lists(weights, source.folder)
+def _lists(source: Source, weights: Path | None, known: set[str]) -> Iterator[ClassLists]:
+    yield from saved_lists(weights, source.folder, known)
     if source.class_names:
         yield {_LIBRARY: list(source.class_names)}
 
@@ -80,7 +80,7 @@ def by_evidence(source: Source, trial: Trial) -> Order | None:
         reason = f"in {rivals.get(tuple(rows))}, which its answers clearly follow"
     elif usual != as_text or benchmark.dataset.classes:
         return None  # the dataset itself numbers its classes
-    elif source.training.library == "timm":
+    elif source.training.natural_order:
         rows, reason = natural, f"in {timms}, since timm's script trained it"
     else:
         first = next(label for label in usual if natural[label] != label)

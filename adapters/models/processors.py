@@ -48,5 +48,5 @@ def with_processor(name: str, weights: Path | None, network: nn.Module, config: 
         pipeline,
         training=training,
         folder=Path(name) if Path(name).is_dir() else None,
-        settings=json.dumps(settings, default=str),
+        settings=json.dumps(settings, sort_keys=True, default=str),
     )

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import yaml
 from pydantic import AliasChoices, BaseModel, Field, PositiveFloat, PositiveInt, ValidationError, field_validator
@@ -41,7 +41,8 @@ class Training(BaseModel):
     resize_mode: str | None = _any_of("resize_mode", "image_resize_mode")
     quick_gelu: bool | None = _any_of("quick_gelu", "force_quick_gelu")
     model_kwargs: dict[str, Any] = {}
-    library: Literal["timm"] | None = None  # if its own script wrote them
+    by_timm: bool = False  # whether its own script wrote them
+    natural_order: bool = False  # whether that script numbered the class folders
 
     @classmethod
     def of(cls, weights: Path | None) -> Self:
@@ -140,4 +141,5 @@ def _translated(said: dict[str, Any]) -> dict[str, Any]:
         if "img_size" in kwargs:
             said.setdefault("img_size", kwargs["img_size"])
         said["model_kwargs"] = {name: value for name, value in kwargs.items() if name not in _LOADS_FILES}
-    return said | {"library": "timm" if is_timm or said.get("library") == "timm" else None}
+    reads_folders = is_timm and not said.keys() & {"class_map", "dataset"}
+    return {"by_timm": is_timm, "natural_order": reads_folders} | said

@@ -18,18 +18,18 @@ PROMPTS = ["a photo of a barn owl.", "a photo of a wren.", "a photo of a robin."
 MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.3, 0.4]
 (IMAGES,) = batches(1, size=8)
 NORMALISED = (IMAGES - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
+OPEN_CLIP = {
+    "embed_dim": 8,
+    "vision_cfg": {"image_size": 16, "patch_size": 8, "layers": 2, "width": 16, "head_width": 8},
+    "text_cfg": {"context_length": 12, "vocab_size": 49408, "layers": 1, "width": 8, "heads": 2},
+}
 
 
 def saved_by_open_clip(folder):
     open_clip = pytest.importorskip("open_clip")
-    config = {
-        "embed_dim": 8,
-        "vision_cfg": {"image_size": 16, "patch_size": 8, "layers": 2, "width": 16, "head_width": 8},
-        "text_cfg": {"context_length": 12, "vocab_size": 49408, "layers": 1, "width": 8, "heads": 2},
-    }
-    model = open_clip.CLIP(**config).eval()
+    model = open_clip.CLIP(**OPEN_CLIP).eval()
     save_file(model.state_dict(), folder / "open_clip_model.safetensors")
-    settings = {"model_cfg": config, "preprocess_cfg": {"mean": MEAN, "std": STD}}
+    settings = {"model_cfg": OPEN_CLIP, "preprocess_cfg": {"mean": MEAN, "std": STD}}
     (folder / "open_clip_config.json").write_text(json.dumps(settings))
     return f"open_clip:local-dir:{folder}", model.get_logits(NORMALISED, open_clip.tokenize(PROMPTS, 12))[0]
 
@@ -48,7 +48,7 @@ def saved_by_transformers(folder):
     )
     model = transformers.CLIPModel(config).eval()
     model.save_pretrained(folder)
-    images = transformers.CLIPImageProcessor(image_mean=MEAN, image_std=STD)
+    images = transformers.CLIPImageProcessor(size=16, crop_size=16, image_mean=MEAN, image_std=STD)
     transformers.CLIPProcessor(images, tokenizer).save_pretrained(folder)
     tokens = tokenizer(PROMPTS, padding=True, return_tensors="pt")
     return str(folder), model(**tokens, pixel_values=NORMALISED).logits_per_image
@@ -98,6 +98,25 @@ def test_a_run_prompts_with_the_benchmarks_names(saved, run, benchmark):
     correct = model(pixels).argmax(1).numpy() == holdout.labels
     result = run(model=saved[0], method="source", eval_points=1)
     assert result.domains["contrast"].curve.all[0] == pytest.approx(100 * correct.mean())
+
+
+@pytest.mark.parametrize("told_by", ["its tag", "its training script"])
+def test_open_clips_weights_get_the_activation_that_they_were_trained_with(told_by, tmp_path, monkeypatch):
+    open_clip = pytest.importorskip("open_clip")
+    torch.manual_seed(0)
+    model = open_clip.CLIP(**OPEN_CLIP, quick_gelu=True).eval().requires_grad_(False)
+    (tmp_path / "checkpoints").mkdir()
+    torch.save({"state_dict": model.state_dict()}, weights := tmp_path / "checkpoints" / "epoch_1.pt")
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "ViT-B-32", OPEN_CLIP)
+    if told_by == "its tag":
+        monkeypatch.setattr(open_clip.factory, "download_pretrained", lambda *_, **__: str(weights))
+        loaded = adapters.load_model("open_clip:ViT-B-32/openai", class_names=NAMES)
+    else:
+        (tmp_path / "params.txt").write_text(f"force_quick_gelu: True\nimage_mean: {MEAN}\nimage_std: None\n")
+        loaded = adapters.load_model("open_clip:ViT-B-32", weights, NAMES)
+        assert loaded.record["mean"] == MEAN
+    logits = model.get_logits(loaded.prepared(IMAGES), open_clip.tokenize(PROMPTS, 12))[0]
+    assert_close(loaded(IMAGES), logits, atol=1e-4, rtol=0)
 
 
 def named_model(class_names):

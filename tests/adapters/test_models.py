@@ -1,14 +1,20 @@
 import json
 import zlib
+from pathlib import Path
 
 import pytest
+import timm
 import torch
 import torchvision
+import transformers
+from huggingface_hub import hf_hub_download
 from PIL import Image, ImageOps
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import adapters
 from adapters import AdaptersError
+from adapters.models import libraries, load_recorded, preprocessing
+from adapters.models.class_names import imagenet
 from tests.adapters.tiny import MODEL, same_state, tiny_model
 from tests.shared import SHARED, needs_shared
 
@@ -46,12 +52,55 @@ def test_weights_without_a_stable_address_are_asked_for(name):
         adapters.load_model(name)
 
 
-def test_resnet50_is_torchvisions_with_imagenet_normalisation(tmp_path):
+def test_resnet50_takes_torchvisions_own_file(tmp_path):
     network, images = torchvision.models.resnet50().eval(), torch.rand(1, 3, 64, 64)
-    torch.save(network.state_dict(), tmp_path / "w.pth")
+    state = {key: tensor for key, tensor in network.state_dict().items() if "num_batches" not in key}  # as released
+    torch.save(state, tmp_path / "resnet50-0676ba61.pth", _use_new_zipfile_serialization=False)
     preset = torchvision.models.ResNet50_Weights.IMAGENET1K_V1.transforms()
     expected = network(torchvision.transforms.functional.normalize(images, preset.mean, preset.std))
-    torch.testing.assert_close(adapters.load_model("resnet50", tmp_path / "w.pth")(images), expected)
+    torch.testing.assert_close(adapters.load_model("resnet50", tmp_path / "resnet50-0676ba61.pth")(images), expected)
+
+
+@pytest.mark.pretrained
+def test_resnet50_is_the_hubs_copy_of_torchvisions():
+    stored = load_file(hf_hub_download("timm/resnet50.tv_in1k", "model.safetensors"))
+    loaded, network = load_recorded("resnet50", None), torchvision.models.resnet50().eval()
+    network.load_state_dict(stored)
+    assert repr(loaded.module.network) == repr(network)
+    assert all(torch.equal(stored[key], tensor) for key, tensor in network.named_parameters())
+    images = torch.rand(1, 3, 64, 64)
+    assert torch.equal(loaded.module(images), network((images - loaded.module.mean) / loaded.module.std))
+    assert loaded.record["digest"].startswith("7ba9410ab988e6ed")  # results name their model by it
+
+
+def test_resnet50_says_what_to_do_without_the_hub(monkeypatch):
+    def unreachable(*_, **__):
+        raise OSError("no network")
+
+    monkeypatch.setattr(libraries, "hf_hub_download", unreachable)
+    with pytest.raises(AdaptersError, match=r"(?s)timm/resnet50\.tv_in1k.*--weights"):
+        adapters.load_model("resnet50")
+
+
+@needs_shared
+@pytest.mark.pretrained
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "microsoft/resnet-50"])
+def test_real_weights_give_their_librarys_logits_by_name_and_from_a_folder(name):
+    folders = sorted((SHARED / "data" / "imagenet_photos").iterdir())[::500]
+    photos = [Image.open(min(folder.iterdir())).convert("RGB").resize((200, 160)) for folder in folders]
+    images = torch.stack([torchvision.transforms.functional.to_tensor(photo) for photo in photos])
+    with torch.no_grad():
+        if name.startswith("timm/"):
+            network = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+            transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+            own = network(torch.stack(list(map(transform, photos))))
+        else:
+            inputs = transformers.AutoImageProcessor.from_pretrained(name)(photos, return_tensors="pt")
+            own = transformers.AutoModelForImageClassification.from_pretrained(name)(**inputs).logits
+        for model in (name, str(Path(hf_hub_download(name, "config.json")).parent)):
+            logits = adapters.load_model(model, class_names=imagenet().classes)(images)
+            assert torch.equal(logits.argmax(1), own.argmax(1))
+            assert (logits - own).abs().max() < preprocessing.TOLERANCE * (own.max() - own.min())
 
 
 def test_safetensors_and_torch_files_load_alike(tmp_path):
