@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import importlib.util
 import linecache
 import os
 import re
@@ -22,6 +21,7 @@ from adapters.provenance import digest_of, is_local
 LARGE = 2**20  # bytes. A larger file is hashed again only if its size or times have changed
 
 _OF_THE_MACHINE = ("/proc", "/sys", "/etc", "/usr/share", os.path.expanduser("~/.cache"))
+_NOT_INPUTS = (".py", "result.json", "predictions.parquet")  # a script may go on to read its own results
 _SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return, ast.withitem, ast.arguments)
 _WRITES = re.compile(r"open\(.*'[wax][bt+]*'|\b(write|save|dump|to_csv|touch|unlink|FileHandler)\w*\(")
 
@@ -124,9 +124,9 @@ def _is_users(source: str) -> bool:
 
 
 def _data_file(path: str) -> Path | None:
-    if path.endswith(".pyc") and "__pycache__" in path:
-        path = importlib.util.source_from_cache(path)
     file = Path(os.path.realpath(path))
+    if file.parent.name == "__pycache__":
+        file = file.parent.with_name(f"{file.name.partition('.')[0]}.py")
     return file if is_local(file) and not any(map(file.is_relative_to, _OF_THE_MACHINE)) else None
 
 
@@ -134,16 +134,18 @@ def _named_in(source: Path) -> Iterator[Path]:
     """For what is read only once the run is under way, or by compiled code. A file that it writes is its output."""
     for text in _quoted(source.read_bytes()):
         for path in {source.parent / text, Path(os.path.expanduser(text))}:
-            if os.path.isfile(path) and (file := _data_file(str(path))) and file.suffix != ".py":
+            if os.path.isfile(path) and (file := _data_file(str(path))) and not file.name.endswith(_NOT_INPUTS):
                 yield file
 
 
 @lru_cache(maxsize=256)
 def _quoted(source: bytes) -> set[str]:
     try:
-        statements = {node: ast.unparse(node) for node in ast.walk(ast.parse(source)) if isinstance(node, _SIMPLE)}
+        tree = ast.parse(source)
     except (SyntaxError, ValueError):  # then it was never imported
         return set()
+    tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if __name__")]
+    statements = {node: ast.unparse(node) for node in ast.walk(tree) if isinstance(node, _SIMPLE)}
     writing = " ".join(filter(_WRITES.search, statements.values()))
     found = set()
     for statement in statements:

@@ -19,7 +19,8 @@ _IDLE = ("transformers_version", "_name_or_path")  # they change no output
 
 def with_processor(name: str, weights: Path | None, network: nn.Module, config: Any) -> Source:
     """A processor saved beside the weights, and then their training arguments, come before the repository's."""
-    transformers, training = require("transformers", "transformers"), Training.of(weights)
+    transformers = require("transformers", "transformers")
+    training = Training.of(None if config.model_type == "timm_wrapper" else weights)  # its processor takes no changes
     home = file_and_entry(weights)[0].parent if weights else None
     place = home if home and any((home / file).is_file() for file in _FILES) else name
     try:

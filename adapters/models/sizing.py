@@ -36,23 +36,24 @@ def settle_size(source: Source, frame: Frame, trial: Trial) -> dict[str, Any]:
         caution(f"The model was trained at {own}. As in the papers, the benchmark's {given} images are not resized.")
         model.frame = None
         return {}
+    elif _answers_better_framed(model, frame, trial):
+        caution(f"The weights state no size. The {given} images are resized to {own}, as the answers are far better.")
     else:
-
-        def hits(images: Tensor, labels: Tensor) -> list[Tensor]:
-            readings = []
-            for model.frame in (None, frame):
-                readings.append(trial.logits(images).argmax(1).cpu() == labels)
-            return readings
-
-        resizes = trial.clear_winner(hits) == 1
-        model.frame = frame if resizes else None
-        done = (
-            f"are resized to {own}, as it answers far" if resizes else f"are not resized to {own}, as it is not clearly"
-        )
         caution(
-            f"The weights state no size. The benchmark's {given} images {done} better so. "
-            "To state it, write img_size: N in args.yaml beside them."
+            f"The weights state no size, and the {given} images are not resized to {own}, as the answers are not "
+            "clearly better. To state it, write img_size: N in args.yaml beside the weights."
         )
-        if not resizes:
-            return {}
+        return {}
     return {"frame": frame.extra_repr()}
+
+
+def _answers_better_framed(model: Any, frame: Frame, trial: Trial) -> bool:
+    """The model is left with the frame if so, and else without."""
+
+    def right(given: Frame | None, images: Tensor, labels: Tensor) -> Tensor:
+        model.frame = given
+        return trial.logits(images).argmax(1).cpu() == labels
+
+    is_better = trial.clear_winner(lambda *batch: [right(None, *batch), right(frame, *batch)]) == 1
+    model.frame = frame if is_better else None
+    return is_better

@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from pydantic import AliasChoices, BaseModel, Field, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from adapters.errors import AdaptersError, first_line
 from adapters.models.checkpoints import file_and_entry
@@ -50,9 +59,8 @@ class Training(BaseModel):
             return cls()
         file = file_and_entry(weights)[0]
         said: dict[str, Any] = {}
-        for path in reversed([file.parent / name for name in _FILES]):
-            said |= _flat(read_settings(path))
-        said |= _flat(read_entries(file))
+        for entries in [read_entries(file), *(read_settings(file.parent / name) for name in _FILES)]:
+            said |= {name: value for name, value in _flat(entries).items() if said.get(name) is None}
         try:
             return cls.model_validate(_translated(said))
         except ValidationError as error:
@@ -76,7 +84,7 @@ class Training(BaseModel):
 
     @field_validator("mean", "std", "size", mode="before")
     @classmethod
-    def _numbers(cls, given: Any, about: Any) -> Any:
+    def _numbers(cls, given: Any, about: ValidationInfo) -> Any:
         given = _typed(given)
         given = given.flatten().tolist() if hasattr(given, "flatten") else given
         given = [given] if isinstance(given, int | float) else given

@@ -129,6 +129,18 @@ def test_a_folder_straight_from_timm(prefix, safe, tmp_path):
     assert_close(by_name(batch(to_tensor, images)), network(batch(pipeline, images)))
 
 
+def test_a_timm_model_that_transformers_saved(tmp_path):
+    hub_folder(tmp_path / "timm", tuned())
+    config = transformers.TimmWrapperConfig(architecture="test_resnet", num_labels=10)
+    config.pretrained_cfg = json.loads((tmp_path / "timm" / "config.json").read_text())["pretrained_cfg"]
+    transformers.TimmWrapperForImageClassification(config).save_pretrained(tmp_path / "wrapped")
+    for weights in (None, tmp_path / "timm" / "model.safetensors"):
+        model = adapters.load_model(str(tmp_path / "wrapped"), weights)
+        assert_same_input(
+            model, timms((3, 16, 16), mean=MEAN, std=STD, crop_pct=1, interpolation="bicubic")(), (20, 20)
+        )
+
+
 def test_a_missing_folder_is_not_sought_on_the_hub():
     with pytest.raises(AdaptersError, match="not a folder"):
         adapters.load_model("local-dir:absent/folder")
