@@ -85,8 +85,9 @@ def has_changed() -> bool:
 def forget(sources: Iterable[Path]) -> None:
     """These modules are about to be imported again."""
     _as_read.clear()
-    for reader in [*sources, *(task for task in _remembered if isinstance(task, str))]:
-        _remembered.pop(reader, None)
+    gone = set(sources)
+    for reader in [reader for reader in _remembered if isinstance(reader, str) or reader in gone]:
+        del _remembered[reader]
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:

@@ -44,7 +44,7 @@ class Training(BaseModel):
     mean: tuple[float, ...] | None = _any_of("mean", "image_mean", "img_mean", "norm_mean")
     std: tuple[PositiveFloat, ...] | None = _any_of("std", "image_std", "img_std", "norm_std")
     size: tuple[PositiveInt, PositiveInt] | None = _any_of(*_SIZES)
-    crop_pct: float | None = Field(None, gt=0, validation_alias=AliasChoices("crop_pct", "eval_crop_ratio"))
+    crop_pct: float | None = Field(default=None, gt=0, validation_alias=AliasChoices("crop_pct", "eval_crop_ratio"))
     crop_mode: str | None = None
     interpolation: str | None = _any_of("interpolation", "image_interpolation")
     resize_mode: str | None = _any_of("resize_mode", "image_resize_mode")
@@ -118,7 +118,7 @@ def _typed(value: Any) -> Any:
 
 
 def _flat(entries: Mapping[str, Any]) -> dict[str, Any]:
-    sections = [] if "model_type" in entries else [entries]  # transformers leaves the input to its processor
+    sections: list[Any] = [] if "model_type" in entries else [entries]  # transformers leaves it to its processor
     sections += [entries.get(name) for name in (*_SECTIONS, *_SECTIONS_OF_OPEN_CLIP)]
     tables = [section for section in sections if isinstance(section, Mapping)]
     said = {name: value for table in tables for name, value in table.items()}
