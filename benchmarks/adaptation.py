@@ -23,6 +23,7 @@ from workloads import WORKLOADS, add_models_argument
 import adapters
 import streams
 from adapters.runs import machine
+from adapters.runs.owner import claim_process
 from adapters.runs.runner import Run
 from adapters.runs.spec import RunSpec
 
@@ -65,6 +66,7 @@ def timed(work: Callable[[], Any], device: torch.device, repeats: int = 1) -> tu
 def contend(variant: str, name: str, batch_size: int, folder: Path, device: torch.device) -> Timing:
     benchmark, model, weights = folder / "benchmark", f"{workloads.__file__}:{name}", folder / "weights.pt"
     images = torch.rand(batch_size, 3, WORKLOADS[name].side, WORKLOADS[name].side, device=device)
+    claim_process()
     with nullcontext() if variant == "baseline" else machine.tuned(device):
         if variant == "baseline":
             torch.backends.cudnn.benchmark = True

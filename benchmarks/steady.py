@@ -12,6 +12,7 @@ from workloads import WORKLOADS, add_models_argument
 
 import adapters
 from adapters.runs import machine
+from adapters.runs.owner import claim_process
 
 
 def compare(method: str, name: str, batch_size: int, steps: int) -> None:
@@ -29,6 +30,7 @@ def main() -> None:
     parser.add_argument("--method", default="steady")
     parser.add_argument("--steps", type=int, default=5)
     arguments = parser.parse_args()
+    claim_process()
     heading("Model, batch", f"{arguments.method}, ms", "TENT, ms", "Ratio")
     with machine.tuned(torch.device("cpu")):
         for name, batch_size in arguments.models:

@@ -20,6 +20,7 @@ from workloads import WORKLOADS, add_models_argument
 
 import adapters
 from adapters.runs import machine
+from adapters.runs.owner import claim_process
 
 
 def seconds(work: Callable[[], Any], device: torch.device) -> float:
@@ -67,6 +68,7 @@ def main() -> None:
     parser.add_argument("--precision", default="fp32", choices=["fp32", "bf16"])
     parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_args()
+    claim_process()
     print(machine.environment(arguments.device))
     columns = "Step, ms", "Matrix rate, GFLOP/s", "Share, %", "Kept, MB an image", "With save_memory", "Its time ratio"
     heading("Model, batch", *columns)

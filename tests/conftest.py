@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -13,3 +14,7 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("no NVIDIA GPU")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each run ends with a collection, which need not go through all that the tests import

@@ -1,33 +1,47 @@
 """The interface of every method."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import wraps
+from typing import Any, ClassVar, Literal, Self, TypeVar, cast
 
 import torch
 import torch.nn.functional as F
 from pydantic import ValidationError
 from torch import Tensor, nn
 
-from adapters.core import inputs, saved
+from adapters.core import inputs, process, saved
 from adapters.core import options as base
 from adapters.core.export import plain_copy
 from adapters.core.graphed import GraphedStep
 from adapters.core.network import Network
 from adapters.core.prior_adjustment import SOURCE_IMAGES, PriorAdjustment
 from adapters.core.state import Part, State
+from adapters.core.stowed import Packed, Stowed
 from adapters.errors import AdaptersError, caution
-from adapters.models.classifier import NO_FEATURES
+from adapters.models.classifier import NO_FEATURES, made_up_images
 from adapters.models.layers import batch_norms, is_transformer, require_reachable_norms
 from adapters.models.outputs import alike
-from adapters.models.wrappers import copy_of
+from adapters.models.wrappers import allow_gradients, copy_of, first_weight
 
 P = TypeVar("P", bound=Part)
+Call = TypeVar("Call", bound=Callable[..., Any])
 Need = Literal["BatchNorm", "features", "pixels", "source images", "source labels"]
 
 # State that no prediction depends on.
 BOOKKEEPING = ("adjustment.", "optimizer.", "steps", "updates", "changed_steps", "recoveries", "finite", "input_range")
+
+
+def in_turn(method: Call) -> Call:
+    """For what a caller uses: one thread at a time, and untouched by the caller's modes or compiler."""
+
+    @wraps(method)
+    def call(self: "Adapter", *arguments: Any, **named: Any) -> Any:
+        with process.TURN, process.plain_modes(first_weight(self.model).device):
+            return method(self, *arguments, **named)
+
+    return cast(Call, torch.compiler.disable(call))
 
 
 class Adapter:
@@ -73,6 +87,9 @@ class Adapter:
         self._last_batch: Tensor | None = None
         self._graphed: GraphedStep | None = None
         self._preview: tuple[object, Self] | None = None
+        self._uncalibrated: dict[str, Tensor] = {}
+        with torch.inference_mode(False):
+            allow_gradients(model)
         if self.batch_statistics or "BatchNorm" in self.needs:
             require_reachable_norms(model)
         if "BatchNorm" in self.needs and not batch_norms(model):
@@ -157,8 +174,7 @@ class Adapter:
     def generator(self, device: torch.device | str = "cpu") -> torch.Generator:
         """Random draws depend only on the seed and the step, so there is no generator state to save."""
         if (device := torch.device(device)) not in self._generators:
-            seed = hashlib.sha256(f"{self.options.seed} {self.steps}".encode()).digest()
-            self._generators[device] = torch.Generator(device).manual_seed(int.from_bytes(seed[:7]))
+            self._generators[device] = torch.Generator(device).manual_seed(self._seed_of(self.steps))
         return self._generators[device]
 
     @property
@@ -176,7 +192,7 @@ class Adapter:
     @property
     def reading_is_free(self) -> bool:
         """Whether looking at a tensor's value costs nothing. On a GPU it would stall the queue of kernels."""
-        return self.device.type == "cpu" and not torch.compiler.is_compiling()
+        return self.device.type == "cpu"
 
     @property
     def takes_source_images(self) -> int:
@@ -186,13 +202,12 @@ class Adapter:
 
     def require_finite(self, values: Tensor) -> None:
         self.finite = self.finite & values.isfinite().all()
-        if self.reading_is_free:
+        if self.reading_is_free and not self.finite:
             self.check()
 
     # What a caller uses
 
-    @torch.inference_mode(False)
-    @torch.enable_grad()
+    @in_turn
     def __call__(self, images: Tensor) -> Tensor:
         """Predict, then adapt. `images` is N×C×H×W. A call that raises leaves the state as it was."""
         input_range = self._check(images)
@@ -200,57 +215,32 @@ class Adapter:
         images = self._admit(images)
         if self.checks_inputs and len(images) >= 4 * self._shape[0] and "batch_size" not in self._given:
             caution(f"The defaults follow the first batch, of {self._shape[0]}. Pass batch_size= if that was unusual.")
-        # A method may do more in its first step, as EATA does.
-        logits = self._graphed(images) if self._graphed and self.steps else self._whole_step(images)
+        with self._seeded(f"step {self.steps}"):
+            # A method may do more in its first step, as EATA does.
+            logits = self._graphed(images) if self._graphed and self.steps else self._whole_step(images)
         self.steps += 1
         if input_range is not None:
             self.input_range.copy_(input_range)
         self._last_batch = images.clone() if self.checks_inputs else images
         return logits
 
-    @torch.inference_mode(False)
+    @in_turn
     @torch.no_grad()
     def predict(self, images: Tensor) -> Tensor:
         """Predict, and change nothing."""
         self._check(images)
         adapter = self if self._shape else self._previewed(images.shape)
         adapter._generators.clear()
-        return adapter.infer(adapter._admit(images))
+        with adapter._seeded("predict"):
+            return adapter.infer(adapter._admit(images))
 
-    @torch.inference_mode(False)
     def calibrate(self, batches: Iterable[Any]) -> None:
         """Show the method source images before the stream. A loader may give labels, or never end."""
-        if not self.takes_source_images:
-            return
-        if self.steps:
-            raise AdaptersError("Calibration belongs to the source weights. Calibrate first, or reset.")
-        source = list(inputs.read_loader(batches, self.takes_source_images, self.options.batch_size or 64))
-        if not source:
-            raise AdaptersError("There is nothing to calibrate on: the loader is empty, or has been used up.")
-        for images, _ in source:
-            self._check(images)
-        self.prepare(source[0][0].shape)
-        source = [
-            (self._admit(images), labels if labels is None else labels.to(self.device)) for images, labels in source
-        ]
-        # Unlabelled images may be meant for the method alone.
-        for_pan = self.pan and not self.options.class_statistics
-        for_pan = for_pan and (source[0][1] is not None or not self.calibration_images)
-        if for_pan or "source labels" in self.needs:
-            inputs.require_labels(source, self.classes)
-        before = self._store.copy()
-        self._generators.clear()
-        try:
-            if self.pan and for_pan:
-                self.pan.study(self.wrap(self.model), source)
-            if self.calibration_images:
-                self.study(list(inputs.read_loader(source, self.calibration_images, 0)))
-        except BaseException:
-            self._store.load(before)
-            raise
-        self._store.settle()
-        self._store.rebase(self._store.live())
+        if self.takes_source_images:
+            loader = inputs.read_loader(batches, self.takes_source_images, self.options.batch_size or 64)
+            self._calibrate([Packed.of(*batch) for batch in loader])  # the loader runs in the caller's own modes
 
+    @in_turn
     def reset(self) -> None:
         """Return to the state before the first batch."""
         self.steps, self._last_batch = 0, None
@@ -258,33 +248,37 @@ class Adapter:
 
     @contextmanager
     def statistics_of(self, images: Tensor) -> Iterator[None]:
-        """Within the block, `predict` takes any batch statistics from `images`, as a deployed model would."""
-        self._check(images)
-        self.prepare(images.shape)
-        with ExitStack() as held:
-            for network in dict.fromkeys([*self._networks, self.predictor]):
-                held.enter_context(network.statistics_of(self._admit(images)))
+        """Within the block, `predict` takes any batch statistics from `images`, as a deployed model would.
+
+        Other threads wait until the block ends.
+        """
+        with process.TURN, ExitStack() as held:
+            self._hold_statistics(images, held)
             yield
 
     @contextmanager
     def at_start(self) -> Iterator[None]:
         """Within the block, the declared state is what a reset would give."""
-        current = self._store.copy()
-        self._store.load(self._store.initial())
-        try:
-            yield
-        finally:
-            self._store.load(current)
+        with process.TURN:
+            current = self._store.copy()
+            self._store.load(self._store.initial())
+            try:
+                yield
+            finally:
+                self._store.load(current)
 
+    @in_turn
     def state_dict(self) -> dict[str, Tensor]:
-        """A copy of all that adapting changes. Frozen weights are not in it."""
+        """A copy of all that adapting changes. Frozen weights are not in it, but it knows which they were."""
         if not self._shape:
             return {}
         known = self.pan.class_moments.tensors() if self.pan and self.pan.class_moments else {}
         constants = {saved.CLASS_MOMENTS + name: tensor for name, tensor in known.items()}
         return self._store.copy() | constants | {name: tensor.clone() for name, tensor in self._header.items()}
 
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+    @in_turn
+    def load_state_dict(self, state: Mapping[str, Tensor], strict: bool = True) -> None:
+        """With `strict=False`, the state may have been saved with other source weights or options."""
         if not state:
             self.reset()
             return
@@ -296,12 +290,14 @@ class Adapter:
         if not self._shape:
             raise AdaptersError("This is not an adapter's state. Give what its state_dict() returned.")
         tensors, known = saved.tensors_for(self._store, state, self._header), saved.class_moments(state)
+        if strict:
+            saved.require_origin(state, self._header)
         if self.pan:
             self.pan.class_moments = self.pan.parse(known) if known else None
         self._store.load(tensors)
         self.steps, self._last_batch = int(state["steps"]), None
 
-    @torch.inference_mode(False)
+    @in_turn
     def export(self, images: Tensor | None = None) -> nn.Module:
         """A plain copy of the adapted model in eval mode, with the statistics of the last batch, or of `images`."""
         if images is not None:
@@ -311,7 +307,7 @@ class Adapter:
         if not self._shape or (recent is None and self.predictor.batch_statistics):
             raise AdaptersError("There is no last batch to take statistics from. Pass one, as export(images).")
         if recent is None:
-            recent = torch.rand((2, *self.image_shape), generator=torch.Generator().manual_seed(0)).to(self.device)
+            recent = made_up_images(self.image_shape, self.device)
         model = plain_copy(self.predictor, recent, self.linear_head(), self.options.kept_outputs)
         with torch.no_grad():
             if not alike(Network(model, self.options, (0, *recent.shape[1:]), False)(recent), self.infer(recent)):
@@ -320,13 +316,15 @@ class Adapter:
                 )
         return model
 
+    @in_turn
     def prepare(self, batch_shape: Iterable[int]) -> None:
         """Settle the options and state for batches of this shape. The first batch does so if nothing else has."""
         if self._shape:
             return
         before = dict(vars(self))
         try:
-            self._prepare(*batch_shape)
+            with self._seeded("start"):
+                self._prepare(*batch_shape)
         except BaseException:  # the fault may have been the batch's, and the next must find all as it was
             self.__dict__ = before | {"_store": State(), "_part_names": set(), "_networks": []}
             raise
@@ -340,6 +338,7 @@ class Adapter:
     def live_state(self) -> dict[str, Tensor]:
         return self._store.live()
 
+    @in_turn
     def check(self) -> None:
         """Raise if any loss or logit was not finite. On a CPU every step does this; on a GPU it has to wait."""
         if self._shape and not self.finite:
@@ -359,10 +358,15 @@ class Adapter:
     def _method_name(self) -> str:
         return type(self).__name__
 
-    @torch.inference_mode(False)
     def _prepare(self, count: int, *image: int) -> None:
         self._shape = shape = (self.options.batch_size or count, *image)
         self.network = self._enlist(self.model, "network")
+        source = saved.digest_of(self.model)  # before a method's start can change it
+        if self.network.has_own_state:
+            caution(
+                "The model changes as it runs, even in eval mode. A run puts it back between domains, "
+                "but reset() and state_dict() do not cover that."
+            )
         family = self.options.family or base.family_of(self.classes, shape[2:])
         authors = getattr(self.options, "variant", None) == "authors"
         setting = base.Setting(family, is_transformer(self.model), self.classes, shape[0], self._class_ratio, authors)
@@ -374,22 +378,68 @@ class Adapter:
 
         zero = torch.zeros((), dtype=torch.int64, device=self.device)
         self._store.keep("steps", zero, self, "clock")
-        self.keep(changed_steps=zero, recoveries=zero, finite=zero == 0, input_range=torch.zeros(2))
+        self.keep(changed_steps=zero, recoveries=zero, finite=zero == 0, input_range=torch.zeros(2, device="cpu"))
         self._start_parts()
         self.start()
         if settings := self._pan_settings():
             self.pan = self.add(PriorAdjustment(settings, list(self._networks)), "pan")
         if not self.is_built_in():  # ours never write to them
             self.keep_shared("buffers", {str(at): buffer for at, buffer in enumerate(self.model.buffers())})
-        self._header = saved.header(self._method_name, shape, self._store)
+        self._header = saved.header(self._method_name, shape, self._store, source, self.options)
         if self.options.cuda_graph:
             if not self.capturable or self.pan:
                 raise AdaptersError("cuda_graph is for tent, eta, eata and sar, without pan. Leave the option out.")
             self._graphed = GraphedStep(self._whole_step, self.network.passes, self.device)
 
+    @in_turn
+    def _calibrate(self, batches: list[Packed]) -> None:
+        if self.steps:
+            raise AdaptersError("Calibration belongs to the source weights. Calibrate first, or reset.")
+        if not batches:
+            raise AdaptersError("There is nothing to calibrate on: the loader is empty, or has been used up.")
+        for batch in batches:
+            self._check(batch.images())
+        self.prepare(batches[0].pixels.shape)
+        # Unlabelled images may be meant for the method alone.
+        for_pan = self.pan and not self.options.class_statistics
+        for_pan = for_pan and (batches[0].labels is not None or not self.calibration_images)
+        if for_pan or "source labels" in self.needs:
+            inputs.require_labels([batch.labels for batch in batches], self.classes)
+        before, uncalibrated = self._store.copy(), self._store.initial()
+        self._generators.clear()
+        try:
+            self._store.load(self._uncalibrated)  # or one domain's calibration would reach the next
+            with self._seeded("study"):
+                if self.pan and for_pan:
+                    self.pan.study(self.wrap(self.model), Stowed(batches, self.takes_source_images, self._admit))
+                if self.calibration_images:
+                    self.study(Stowed(batches, self.calibration_images, self._admit))
+        except BaseException:
+            self._store.load(before)
+            raise
+        self._store.settle()
+        self._store.rebase(self._store.live())
+        self._uncalibrated = self._uncalibrated or uncalibrated
+
+    @in_turn
+    def _hold_statistics(self, images: Tensor, held: ExitStack) -> None:
+        self._check(images)
+        self.prepare(images.shape)
+        for network in dict.fromkeys([*self._networks, self.predictor]):
+            held.enter_context(network.statistics_of(self._admit(images)))
+
+    def _seed_of(self, occasion: object) -> int:
+        return int.from_bytes(hashlib.sha256(f"{self.options.seed} {occasion}".encode()).digest()[:7])
+
+    def _seeded(self, occasion: str) -> AbstractContextManager[None]:
+        """A user's method or model may draw from the global generators. Ours do not, and leave them alone."""
+        draws = not self.is_built_in() or (self._shape and self.network.draws)
+        return process.seeded(self._seed_of(occasion)) if draws else nullcontext()
+
     def _pan_settings(self) -> base.PanSettings | None:
         own = self.options if isinstance(self.options, base.PanSettings) else None
-        wanted = own or (base.PanSettings() if getattr(self.options, "pan", False) else None)
+        given = getattr(self.options, "pan_settings", base.PanSettings())
+        wanted = own or (given if getattr(self.options, "pan", False) else None)
         return wanted if wanted and batch_norms(self.model) else None
 
     def _start_parts(self) -> None:
@@ -464,11 +514,13 @@ class Adapter:
     def _previewed(self, shape: Iterable[int]) -> Self:
         """A prepared copy, so that predicting before the first step settles nothing here."""
         tensors = [*self.model.parameters(), *self.model.buffers()]
-        version = (tuple(shape)[1:], [(tensor._version, tensor.data_ptr()) for tensor in tensors])
+        # Without PyTorch's private count of changes, no copy is used twice.
+        version = (tuple(shape)[1:], [(getattr(t, "_version", object()), t.data_ptr()) for t in tensors])
         if self._preview is None or self._preview[0] != version:
             self._preview = None
             copy = copy_of(self, self.model)
-            copy._prepare(*shape)
+            with copy._seeded("start"):
+                copy._prepare(*shape)
             self._preview = version, copy
         return self._preview[1]
 

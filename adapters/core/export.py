@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from adapters.core.network import Network
 from adapters.core.statistics import Moments, Statistics
+from adapters.core.weights import unslice
 from adapters.errors import AdaptersError
 from adapters.models.wrappers import copy_of, unwrapped
 
@@ -22,6 +23,10 @@ def plain_copy(network: Network, images: Tensor, head: tuple[Tensor, Tensor] | N
         if module in used:
             twin.running_mean, twin.running_var = (value.clone() for value in used[module])
         twin.track_running_stats = twin.running_mean is not None
+    for twin in twins.values():  # or a pickle of the copy would need this package
+        hooks = getattr(twin, "_state_dict_hooks", {})
+        for key in [key for key, hook in hooks.items() if hook is unslice]:
+            del hooks[key]
     if head is not None:
         _replace_head(twins[network.classifier.head_module], *head, slice(None) if kept is None else list(kept))
     return unwrapped(copy.eval().requires_grad_())

@@ -14,7 +14,10 @@ from adapters.core.statistics import Layer, Moments, Statistics, ruled
 from adapters.models.wrappers import rerouted
 
 PROBE = 4  # images
-ROUNDING = 1e-4  # of the largest logit. Sums in another order differ by a hundredth of that
+ROUNDING = 1e-4  # of a logit's size. Sums in another order differ by a hundredth of that
+USUAL_LOGIT = 10
+
+_CONVOLUTION = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
 
 Folds = dict[Layer, tuple[nn.Module, Callable[[Tensor], Tensor]]]  # a layer's convolution, and its new `forward`
 
@@ -22,24 +25,30 @@ Folds = dict[Layer, tuple[nn.Module, Callable[[Tensor], Tensor]]]  # a layer's c
 @torch.no_grad()
 def is_independent(network: Network, images: Tensor) -> bool:
     """Whether an image's outputs are the same in any batch. The model is asked too, as it may mix images itself."""
-    if network.batch_statistics or len(images) < 2:
+    if network.batch_statistics or network.draws or len(images) < 2:
         return False
-    images = images[:PROBE]
-    return _agree(network(images[: len(images) // 2], update=False), network(images, update=False)[: len(images) // 2])
+    own, others = images[:PROBE].chunk(2)
+    among, among_changed, alone = (
+        network(torch.cat([own, rest]), update=False)[: len(own)] for rest in (others, 1 - others, others[:0])
+    )
+    return torch.equal(among, among_changed) and _agree(alone, among)
 
 
 @contextmanager
 def folded(network: Network, images: Tensor) -> Iterator[int]:
     """For predicting with an independent network whose state stays as it is. Yields how many layers are folded.
 
-    A model may use a convolution's output elsewhere too, so nothing is folded unless `images` keep their logits.
+    A model may use a convolution's output elsewhere too. So nothing is folded unless `images` keep their logits to the
+    last bit when only the BatchNorms get those outputs, and up to rounding when the layers are folded.
     """
     with torch.no_grad():
         plain, folds = network(images[:PROBE], update=False), _find(network, images[:PROBE])
+        with _withheld(folds):
+            is_sound = torch.equal(network(images[:PROBE], update=False), plain)
         with _applied(folds):
-            is_sound = _agree(network(images[:PROBE], update=False), plain)
+            is_sound = is_sound and _agree(network(images[:PROBE], update=False), plain)
     with _applied(folds if is_sound else {}):
-        yield len(folds) * is_sound
+        yield len(folds) if is_sound else 0
 
 
 def _find(network: Network, images: Tensor) -> Folds:
@@ -62,14 +71,15 @@ def _find(network: Network, images: Tensor) -> Folds:
         def normalise(self, features: Tensor, layer: Layer, weight: Tensor | None, bias: Tensor | None) -> Tensor:
             output, (mean, variance) = super().normalise(features, layer, weight, bias), self.moments
             runs[layer.module] += 1
-            if features is latest[1] and not features._version and mean.ndim == 1:
+            if features is latest[1] and not getattr(features, "_version", 1) and mean.ndim == 1:
                 scale = (variance + layer.eps).rsqrt() * (1 if weight is None else weight)
                 folds[layer] = latest[0], _merged(latest[0], scale, (0 if bias is None else bias) - mean * scale)
             return output
 
     with ExitStack() as stack:
         for module in network.model.modules():
-            if type(module) is nn.Conv2d and not module._forward_hooks and "forward" not in vars(module):
+            is_plain = not getattr(module, "_forward_hooks", True) and "forward" not in vars(module)
+            if type(module) is nn.Conv2d and is_plain:
                 stack.enter_context(module.register_forward_hook(note))
         stack.enter_context(ruled({layer: Noting(layer.rule) for layer in network.layers}))
         network(images, update=False)
@@ -79,7 +89,31 @@ def _find(network: Network, images: Tensor) -> Folds:
 def _merged(convolution: Any, scale: Tensor, shift: Tensor) -> Callable[[Tensor], Tensor]:
     weight = convolution.weight * scale.view(-1, 1, 1, 1)
     bias = shift if convolution.bias is None else shift + scale * convolution.bias
-    return partial(convolution._conv_forward, weight=weight.to(convolution.weight), bias=bias.to(convolution.weight))
+    sizes = {name: getattr(convolution, name) for name in _CONVOLUTION}
+    merged = nn.Conv2d(**sizes, device="meta")
+    merged.weight, merged.bias = (nn.Parameter(each.to(convolution.weight), False) for each in (weight, bias))
+    return merged.forward
+
+
+@contextmanager
+def _withheld(folds: Folds) -> Iterator[None]:
+    """Each convolution hands its output straight to its BatchNorm, and NaN to the model."""
+    outputs: dict[nn.Module, Tensor] = {}
+
+    def forward(convolution: nn.Conv2d, features: Tensor) -> Tensor:
+        outputs[convolution] = nn.Conv2d.forward(convolution, features)
+        return torch.full_like(outputs[convolution], torch.nan)
+
+    class Handed(Statistics):
+        def __init__(self, rule: Statistics) -> None:
+            self.rule = rule
+
+        def normalise(self, features: Tensor, layer: Layer, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+            return self.rule.normalise(outputs.pop(folds[layer][0], features), layer, weight, bias)
+
+    forwards = {convolution: partial(forward, convolution) for convolution, _ in folds.values()}
+    with rerouted(forwards), ruled({layer: Handed(layer.rule) for layer in folds}):
+        yield
 
 
 class _Done(Statistics):
@@ -94,4 +128,7 @@ def _applied(folds: Folds) -> Iterator[None]:
 
 
 def _agree(first: Tensor, second: Tensor) -> bool:
-    return bool((first - second).abs().max() <= ROUNDING * second.abs().max())
+    """Each logit is held to its own distance from the top, so that a huge one, such as a mask, excuses no other."""
+    top = second.amax(1, keepdim=True)
+    allowed = ROUNDING * (top - second + top.abs().max().clamp(max=USUAL_LOGIT))
+    return bool(((first == second) | ((first - second).abs() <= allowed)).all())

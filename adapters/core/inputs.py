@@ -1,6 +1,6 @@
 """Batches as callers have them: checking one before it can do harm, and reading a loader."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,8 @@ JUMP = 8  # normalising pixels stretches them less than 5 times, and 0–255 is 
 BYTES = 32  # no unit but 0–255 reaches this
 SLACK = 0.25  # resampling and noise can take pixels a little outside [0, 1]
 
-Source = list[tuple[Tensor, Tensor | None]]  # batches of images, each with its labels if it has any
+Labelled = tuple[Tensor, Tensor | None]  # a batch of images, with its labels if it has any
+Source = Sequence[Labelled]
 
 
 def check_form(images: Any, channels: int | None) -> None:
@@ -58,7 +59,7 @@ def require_pixels(images: Tensor) -> None:
         )
 
 
-def read_loader(loader: Iterable[Any], count: int, batch_size: int) -> Iterator[tuple[Tensor, Tensor | None]]:
+def read_loader(loader: Iterable[Any], count: int, batch_size: int) -> Iterator[Labelled]:
     """Images and labels from batches, pairs or dictionaries. Nothing past the first `count` images is asked for."""
     if isinstance(loader, Tensor) and loader.ndim == 4:
         loader = loader.split(batch_size)
@@ -71,14 +72,14 @@ def read_loader(loader: Iterable[Any], count: int, batch_size: int) -> Iterator[
         ]
         if isinstance(batch, Mapping):  # its other numbers may be indices or domains
             numbers = [batch[key] for key in ("label", "labels", "target", "cls", "y") if key in batch]
-        yield images[:count], torch.as_tensor(numbers[0])[:count].long() if numbers else None
+        yield images[:count], torch.as_tensor(numbers[0], device="cpu")[:count].long() if numbers else None
         if (count := count - len(images)) <= 0:
             return
 
 
-def require_labels(source: Source, classes: int) -> None:
-    labels = [labels for _, labels in source if labels is not None]
-    if len(labels) < len(source):
+def require_labels(batches: Sequence[Tensor | None], classes: int) -> None:
+    labels = [labels for labels in batches if labels is not None]
+    if len(labels) < len(batches):
         raise AdaptersError("This method needs labelled source images. Give calibrate (images, labels) pairs.")
     if not all(0 <= part.min() <= part.max() < classes for part in labels):
         raise AdaptersError(f"The source images' labels must be from 0 to {classes - 1}, as the model's outputs are.")

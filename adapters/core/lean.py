@@ -46,11 +46,12 @@ def _slim(node: Any) -> None:
 def _replace(
     node: Any, name: str, pack: Callable[[Tensor], Recipe], pays: Callable[..., bool] = lambda _: True
 ) -> None:
-    saved = getattr(node, f"_raw_saved_{name}")
-    # Activation checkpointing has hooks of its own there. A PyTorch too old to tell us keeps everything.
+    saved = getattr(node, f"_raw_saved_{name}", None)
+    # Activation checkpointing has hooks of its own there. A PyTorch that cannot tell us keeps everything.
     if getattr(saved, "unpack_hook", True) is not None:
         return
-    if pays(getattr(node, f"_saved_{name}")):  # asking raises if it was overwritten since, which a hook would hide
+    tensor = getattr(node, f"_saved_{name}", None)  # asking raises if it was overwritten since, which a hook would hide
+    if tensor is not None and pays(tensor):
         saved.register_hooks(pack, lambda recipe: recipe())
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from adapters.core import options as base
-from adapters.core.adapter import Adapter
+from adapters.core.adapter import Adapter, in_turn
 from adapters.core.logit_adjustment import LogitAdjustment
 from adapters.core.network import Network
 from adapters.core.statistics import Tracked
@@ -110,6 +110,7 @@ class Learner(Adapter):
         self.keep_shared(role, {"values": weights.values})
         return network, weights
 
+    @in_turn
     def prepare(self, batch_shape: Iterable[int]) -> None:
         self.weights.check_attached()
         try:
@@ -118,8 +119,11 @@ class Learner(Adapter):
             self.weights = Weights(self.model, self.weights.named.values())  # it may have been gathered anew
             raise
 
+    @in_turn
     def _gather(self) -> Weights:
-        if not (trained := list(self.trainable())):
+        with self._seeded("trainable"):
+            trained = list(self.trainable())
+        if not trained:
             raise AdaptersError(
                 f"{self._method_name} trains the scale and shift of normalisation layers, and this model has none.\n"
                 "Use a model with BatchNorm, LayerNorm or GroupNorm."

@@ -19,7 +19,7 @@ class LogitAdjustment:
 
     def reveal(self, visible: Sequence[int]) -> None:
         """Name the visible classes. Only the oracle prior and `similarity` look at them."""
-        oracle = torch.full((len(self.prior),), FLOOR)
+        oracle = torch.full((len(self.prior),), FLOOR, device="cpu")
         oracle[list(visible)] = 1 / len(visible)
         # In place, as a CUDA graph goes on reading the same memory.
         self.oracle = oracle.to(self.prior.device) if self.oracle is None else self.oracle.copy_(oracle)

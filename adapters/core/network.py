@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from adapters.core import process
 from adapters.core.compiled import Compiled
 from adapters.core.lean import Slimmer
 from adapters.core.options import Options
@@ -29,8 +30,14 @@ class Network:
 
     def __init__(self, model: nn.Module, options: Options, shape: tuple[int, ...], batch_statistics: bool) -> None:
         self.model, self.batch_norms = model, batch_norms(model)
-        self._bf16, self._shape = options.precision == "bf16", shape
-        self.classifier = Classifier(model, shape[1:], options.head_name, options.logits_at, options.kept_outputs)
+        self._bf16, self._shape, self._seed = options.precision == "bf16", shape, options.seed
+        with process.TURN:
+            before = process.Draws()
+            self.classifier = Classifier(model, shape[1:], options.head_name, options.logits_at, options.kept_outputs)
+            self.draws = before.have_moved()  # whether the model draws random numbers even in eval mode
+            if self.draws:
+                before.rewind()
+        self.has_own_state = self.classifier.writes_buffers or not (self.classifier.repeats or self.draws)
         self.classes, self.device = self.classifier.classes, self.classifier.device
         self.passes: Counter[str] = Counter(forward=0, backward=0)
         self.stepping = False  # whether a pass updates the statistics, unless it says otherwise
@@ -39,7 +46,7 @@ class Network:
         depths = {module: at / max(1, len(running) - 1) for at, module in enumerate(running)}
         self.layers = [Layer(norm, depths.get(norm, 0), norm in self.classifier.flat) for norm in self.batch_norms]
         self._forwards: dict[nn.Module, Any] = {layer.module: partial(self._forward, layer) for layer in self.layers}
-        self._doubled = self._replaying = False
+        self._doubled = self._replaying = self._learns_from_odd_sizes = False
         self.batch_statistics = batch_statistics
         self._compiled = Compiled(model, self.device, options.cuda_graph) if options.compile else None
         lean = self.device.type == "cpu" if options.save_memory is None else options.save_memory
@@ -128,7 +135,7 @@ class Network:
         self.passes["backward"] += 1
         self._replaying = True
         try:
-            with rerouted(self._forwards):
+            with rerouted(self._forwards), self._tuning(self._learns_from_odd_sizes):
                 yield
         finally:
             self._replaying = False
@@ -149,15 +156,33 @@ class Network:
             images = (images - self._input[0]) / self._input[1]
         elif self.classifier.changes_its_input:
             images = images.clone()
-        with rerouted(self._forwards), self._autocast(), _uncompiled(compiled is None), self._slimming(compiled):
+        with self._conditions(count, compiled), rerouted(self._forwards), self._slimming(compiled):
             logits, features = self.classifier(images, compiled)
         if compiled is not None:  # a CUDA graph writes its next output over this one
             logits, features = logits.clone(), None if features is None else features.clone()
         return logits[:count], None if features is None else features[:count]
 
+    @contextmanager
+    def _conditions(self, count: int, compiled: Compiled | None) -> Iterator[None]:
+        is_odd = count != self._shape[0]
+        self._learns_from_odd_sizes |= is_odd and torch.is_grad_enabled()
+        kind = "cpu" if self.device.type == "meta" else self.device.type
+        # Cached casts would last as long as any block of the caller's, and miss each update of the weights.
+        autocast = torch.autocast(kind, torch.bfloat16, self._bf16, cache_enabled=False)
+        with process.TURN, autocast, self._tuning(is_odd), ExitStack() as more:
+            if self.draws:
+                more.enter_context(process.seeded(self._seed, anew=False))
+            if compiled is None:  # code that the user compiled holds the layers as they were, and would miss the rules
+                more.enter_context(torch.compiler.set_stance("force_eager"))
+            yield
+
+    def _tuning(self, is_odd: bool) -> AbstractContextManager[None]:
+        """A pass on selected samples has another size in each step, so only the usual size is worth tuning for."""
+        return process.untuned() if is_odd and self.device.type == "cuda" else nullcontext()
+
     def _slimming(self, compiled: Compiled | None) -> AbstractContextManager[Any]:
         """A convolution that learns needs its input whole, and a compiler makes its own choice of what to keep."""
-        if not self._lean or compiled or torch.compiler.is_compiling() or not torch.is_grad_enabled():
+        if not self._lean or compiled or not torch.is_grad_enabled():
             return nullcontext()
         learning = any(layer.weight.requires_grad for layer in self._convolutions)
         return nullcontext() if learning else before_each(self.classifier.layers, Slimmer())
@@ -191,14 +216,6 @@ class Network:
             return layer.rule.normalise(features, layer, weight, bias)
         half = layer.rule.normalise(features[: len(features) // 2], layer, weight, bias)
         return torch.cat([half, half])
-
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast("cpu" if self.device.type == "meta" else self.device.type, torch.bfloat16, self._bf16)
-
-
-def _uncompiled(wanted: bool) -> AbstractContextManager[Any]:
-    """Code that the user compiled holds the layers as they were then, and would miss the rules."""
-    return torch.compiler.set_stance("force_eager") if wanted and not torch.compiler.is_compiling() else nullcontext()
 
 
 class _Held(Statistics):

@@ -5,12 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 Family = Literal["imagenet", "cifar", "domainnet"]
 TopLayers = NonNegativeInt | Literal["named"] | None  # see `Learner.lower_affines`
 SavedFile = Annotated[Path | None, Field(exclude=True)]  # a run's key has its contents, not its path
 
+ADJUSTMENT_KEYS = ("tau", "alpha", "warmup", "prior")
 BATCH_SIZES: dict[Family, int] = {"imagenet": 64, "cifar": 200, "domainnet": 128}
 
 
@@ -43,7 +53,7 @@ class Options(BaseModel):
 
 
 class PanSettings(BaseModel):
-    """A method that trains on pan's statistics takes these as they are."""
+    model_config = Options.model_config
 
     window: int = Field(default=512, ge=1)  # how many images the running statistics reach back
     probe_depth: float = Field(default=0.4, ge=0, le=1)  # the probe has stored statistics beyond it
@@ -70,11 +80,25 @@ class LearnerOptions(Options):
 
     pan: bool = False  # prior-adjusted statistics, in place of the method's own
     class_statistics: SavedFile = None
+    pan_settings: PanSettings = Field(PanSettings(), exclude=True)  # given and shown one by one, as for pan itself
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_pans(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A method's own option of the same name stays its own."""
+        pans = {name: given[name] for name in PanSettings.model_fields if name in given.keys() - cls.model_fields}
+        return {name: given[name] for name in given if name not in pans} | ({"pan_settings": pans} if pans else {})
+
+    @model_serializer(mode="wrap")
+    def _spread_pans(self, dump: Any) -> dict[str, Any]:
+        own = dump(self)
+        return own | {name: value for name, value in self.pan_settings if self.pan and name not in own}
 
     @model_validator(mode="after")
-    def _statistics_are_for_pan(self) -> Self:
-        if self.class_statistics and not self.pan:
-            raise ValueError("class_statistics are for pan, so give pan=true as well")
+    def _only_with_pan(self) -> Self:
+        given = [*self.pan_settings.model_fields_set, *(["class_statistics"] if self.class_statistics else [])]
+        if given and not self.pan:
+            raise ValueError(f"{min(given)} is for pan, so give pan=true as well")
         return self
 
     @field_validator("optimizer", mode="before")

@@ -142,7 +142,7 @@ class Renormalised(Statistics):
 def moments(features: Tensor) -> Moments:
     """Each channel's mean and biased variance."""
     features = features.to(torch.promote_types(features.dtype, torch.float32))
-    if features.is_cpu and not torch.compiler.is_compiling():
+    if features.is_cpu and not torch.compiler.is_compiling() and hasattr(torch, "batch_norm_update_stats"):
         return _CpuMoments.apply(features)
     variance, mean = torch.var_mean(features, [0, *range(2, features.ndim)], correction=0)
     return mean, variance
@@ -154,6 +154,9 @@ def image_moments(features: Tensor) -> Moments:
     if features.ndim == 2:
         return features, torch.zeros_like(features)
     pixels = list(range(2, features.ndim))
+    if not features.is_cpu:  # it is slow on a CPU, but keeps no second copy of the features for the backward pass
+        variance, mean = torch.var_mean(features, pixels, correction=0)
+        return mean, variance
     mean = features.mean(pixels, keepdim=True)
     return mean.flatten(1), (features - mean).square().mean(pixels)
 
@@ -192,7 +195,7 @@ def _spread(values: Tensor, features: Tensor) -> Tensor:
 
 
 class _CpuMoments(torch.autograd.Function):
-    """BatchNorm's own kernel is ten times as fast as `var_mean` on a CPU, but comes without a gradient."""
+    """BatchNorm's own kernel is ten times as fast as `var_mean` on a CPU, but is undocumented and has no gradient."""
 
     @staticmethod
     def forward(context: Any, features: Tensor) -> Moments:

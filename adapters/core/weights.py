@@ -5,12 +5,15 @@ its paper, and a step can be cancelled by a flag on the device. `torch.optim` wo
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from adapters.core.options import LearnerOptions
 from adapters.errors import AdaptersError
+
+ALIGNMENT = 16  # bytes. Compiled CUDA kernels take a storage to begin at a multiple of this, and do not check
 
 
 class Weights:
@@ -29,8 +32,11 @@ class Weights:
         self.source = self.values.clone()
         model.requires_grad_(False)
         for parameter, view in zip(self._parameters, self.split(self.values).values(), strict=True):
-            # The same memory as a storage of its own: tools that save a model refuse slices of a larger one.
-            parameter.requires_grad_().data = view if view.is_meta else torch.from_dlpack(view)
+            # Where it can be, the same memory as a storage of its own: tools that save a model refuse slices.
+            parameter.requires_grad_().data = view if view.is_meta or view.data_ptr() % ALIGNMENT else _whole(view)
+        for module in model.modules():
+            if any(p in chosen and p.storage_offset() and not p.is_meta for p in module.parameters(recurse=False)):
+                module.register_state_dict_post_hook(unslice)
 
     def split(self, vector: Tensor) -> dict[str, Tensor]:
         """Views of a vector like θ, by parameter name."""
@@ -39,7 +45,6 @@ class Weights:
             name: part.view_as(parameter) for (name, parameter), part in zip(self.named.items(), parts, strict=True)
         }
 
-    @torch.compiler.disable
     def gradient(self, loss: Tensor, retain_graph: bool = False) -> Tensor:
         if not loss.requires_grad:
             raise AdaptersError("The loss does not depend on the trained weights. Does the model detach its features?")
@@ -52,6 +57,18 @@ class Weights:
                 "The model was moved or given to another adapter after this one was created.\n"
                 "Move the model first, and give each adapter its own copy.deepcopy(model)."
             )
+
+
+def unslice(module: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:
+    """A hook by which the parameters that had to stay slices of θ can be saved too."""
+    for name, _ in module.named_parameters(prefix.removesuffix("."), recurse=False):
+        if name in state and state[name].storage_offset() and not state[name].requires_grad:
+            state[name] = _whole(state[name])
+
+
+def _whole(view: Tensor) -> Tensor:
+    with torch.cuda.device(view.device if view.is_cuda else -1):  # only the current card's tensors can be shared
+        return torch.from_dlpack(view)
 
 
 class Optimizer:

@@ -1,6 +1,7 @@
 """The methods, one file each."""
 
 import re
+import zlib
 from collections.abc import Callable
 from importlib.metadata import entry_points
 from typing import Any
@@ -10,6 +11,7 @@ from torch import nn
 from adapters.core.adapter import Adapter
 from adapters.core.learner import Learner
 from adapters.core.options import LearnerOptions
+from adapters.core.process import plain_modes, seeded
 from adapters.errors import AdaptersError
 from adapters.methods.adacontrast import Adacontrast
 from adapters.methods.asr import Asr, AsrEta
@@ -42,6 +44,7 @@ from adapters.methods.tent import Tent
 from adapters.methods.tribe import Tribe
 from adapters.methods.unmix import Unmix
 from adapters.methods.zerosiam import Zerosiam
+from adapters.models.wrappers import first_weight
 from adapters.plugins import load_plugin
 
 ENTRY_POINTS = "tta_streams.methods"
@@ -98,7 +101,11 @@ def create(method: str | type[Adapter] | Callable[..., Any], model: nn.Module, *
         options = {
             name: value for name, value in options.items() if name not in unused - set(chosen.Options.model_fields)
         }
-    return chosen(model, **options)
+    if chosen.is_built_in():
+        return chosen(model, **options)
+    # A user's constructor may make tensors, and random ones.
+    with plain_modes(first_weight(model).device), seeded(zlib.crc32(str(options.get("seed") or 0).encode())):
+        return chosen(model, **options)
 
 
 def _as_class(method: Any, name: str) -> type[Adapter]:

@@ -36,10 +36,10 @@ class Adacontrast(Learner):
         self.network.normalise_with(Tracked())
         self.teacher = self.add(Teacher(self.options.teacher_momentum))
         size, draws = self.options.queue_size, self.generator()
-        keys = F.normalize(torch.randn(size, self.network.classifier.feature_count, generator=draws)).to(
-            self.weights.values
-        )
-        self.queue: Any = self.add(Queue(keys=keys, labels=torch.randint(self.classes, (size,), generator=draws)))
+        keys = torch.randn(size, self.network.classifier.feature_count, generator=draws, device="cpu")
+        labels = torch.randint(self.classes, (size,), generator=draws, device="cpu")
+        keys = F.normalize(keys).to(self.weights.values)
+        self.queue: Any = self.add(Queue(keys=keys, labels=labels))
         self.bank: Any = self.add(Queue(features=0 * keys, votes=keys.new_zeros(size, self.classes)), "bank")
 
     def adapt(self, images: Tensor) -> Tensor:

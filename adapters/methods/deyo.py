@@ -52,5 +52,5 @@ class Deyo(Learner):
 
     def permutations(self, rows: Tensor) -> Tensor:
         """An order of the tiles for each of these rows of the batch."""
-        draws = torch.rand(len(rows), self.options.patch_grid**2, generator=self.generator())
+        draws = torch.rand(len(rows), self.options.patch_grid**2, generator=self.generator(), device="cpu")
         return draws.argsort(1).to(self.device)

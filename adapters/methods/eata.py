@@ -55,10 +55,10 @@ class Eata(Eta, capturable=True):
 
     def start(self) -> None:
         super().start()
-        self.keep(fisher=torch.zeros_like(self.weights.values), calibrated=torch.tensor(False))
+        self.keep(fisher=torch.zeros_like(self.weights.values), calibrated=torch.tensor(False, device="cpu"))
 
     def study(self, batches: Source) -> None:
-        self.fisher, self.calibrated = self._fisher(batches), torch.tensor(True)
+        self.fisher, self.calibrated = self._fisher(batches), torch.tensor(True, device="cpu")
 
     def adapt(self, images: Tensor) -> Tensor:
         if self.steps == 0 and not self.calibrated:

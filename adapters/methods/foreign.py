@@ -9,8 +9,9 @@ from pydantic import create_model
 from torch import Tensor, nn
 
 from adapters.core import options
-from adapters.core.adapter import Adapter
-from adapters.core.snapshot import Snapshot, seeded
+from adapters.core.adapter import Adapter, in_turn
+from adapters.core.process import seeded
+from adapters.core.snapshot import Snapshot
 from adapters.errors import AdaptersError, first_line
 from adapters.models.outputs import are_probabilities
 
@@ -34,7 +35,7 @@ class Foreign(Adapter):
         self.network.passes.clear()  # they cannot be counted
         own = self.Options.model_fields.keys() & inspect.signature(type(self).function).parameters.keys()
         try:
-            with seeded(self.options.seed, self.device), torch.enable_grad():
+            with seeded(self.options.seed):
                 self.module = type(self).function(self.model, **{name: getattr(self.options, name) for name in own})
         except Exception as error:
             raise AdaptersError(f"{self._method_name} failed when given the model. {first_line(error)}") from error
@@ -58,6 +59,7 @@ class Foreign(Adapter):
         finally:
             self._latest.restore()
 
+    @in_turn
     def reset(self) -> None:
         super().reset()
         if self._shape:
@@ -74,10 +76,10 @@ class Foreign(Adapter):
         raise AdaptersError(f"{self._method_name} does not say which statistics it uses, so it cannot be exported.")
 
     def _changed_since(self, before: Mapping[str, Tensor]) -> Tensor:
-        return torch.tensor(self._changed)
+        return torch.tensor(self._changed, device="cpu")
 
     def _step(self, images: Tensor) -> Tensor:
-        with seeded(self.generator().initial_seed(), self.device), torch.enable_grad():
+        with seeded(self.generator().initial_seed()), torch.enable_grad():
             output = self.module(images.clone())
         logits = output[0] if isinstance(output, tuple | list) else output
         if not isinstance(logits, Tensor) or logits.shape != (len(images), self.classes):

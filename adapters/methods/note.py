@@ -45,7 +45,7 @@ class Note(Learner):
         return torch.cat(predictions)
 
     def draws(self, count: int) -> Tensor:
-        return torch.rand(count, 2, generator=self.generator())
+        return torch.rand(count, 2, generator=self.generator(), device="cpu")
 
 
 class _InstanceAware(Tracked):
@@ -76,7 +76,7 @@ class _Reservoir(Bank):
 
     def start(self, adapter: Adapter) -> None:
         super().start(adapter)
-        self.keep(seen=torch.zeros(self.classes, dtype=torch.int64))
+        self.keep(seen=torch.zeros(self.classes, dtype=torch.int64, device="cpu"))
 
     def slot_for(self, label: int, detail: list[float]) -> int | None:
         self.seen[label] += 1

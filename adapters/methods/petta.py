@@ -50,7 +50,7 @@ class Petta(Learner):
         self.bank = self.add(BalancedBank(self.options.memory_size), "bank")
         zeros = self.weights.values.new_zeros(self.classes, self.network.classifier.feature_count)
         self.keep(source_mean=zeros, source_variance=zeros, prototypes=zeros, known=zeros.any(1))
-        self.keep(calibrated=torch.tensor(False))
+        self.keep(calibrated=torch.tensor(False, device="cpu"))
 
     @torch.no_grad()
     def study(self, batches: Source) -> None:
@@ -58,7 +58,7 @@ class Petta(Learner):
         self.source_mean, counts = class_means(features, labels := logits.argmax(1), self.classes)
         squares, _ = class_means((features - self.source_mean[labels]).square(), labels, self.classes)
         self.source_variance = squares * (counts / (counts - 1).clamp(min=1))[:, None]
-        self.prototypes, self.known, self.calibrated = self.source_mean, counts > 1, torch.tensor(True)
+        self.prototypes, self.known, self.calibrated = self.source_mean, counts > 1, torch.tensor(True, device="cpu")
 
     @property
     def predictor(self) -> Network:

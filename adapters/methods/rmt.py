@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
 
 from adapters.core.inputs import Source
 from adapters.methods.santa import Contrasting
@@ -28,9 +29,6 @@ class Rmt(Contrasting):
 
     @torch.enable_grad()
     def study(self, batches: Source) -> None:
-        for weights in (self.weights, self.teacher.weights):  # an earlier calibration has warmed them up
-            weights.values.copy_(weights.source)
-        self.optimizer.clear()
         super().study(batches)
         self._source = [((255 * images).round().clamp(0, 255).byte(), labels) for images, labels in batches]
         for step in range(steps := self._warmup_steps):
@@ -40,18 +38,25 @@ class Rmt(Contrasting):
             self.teacher.follow()
 
     def adapt(self, images: Tensor) -> Tensor:
+        replay = self._replay_gradient()
         logits, augmented, loss = self.both_views(images)
         target = self.adjust(teacher := self.teacher(images))
         loss = loss + torch.stack([symmetric_cross_entropy(self.adjust(z), target) for z in (logits, augmented)]).mean()
-        if self.options.replay_weight:
-            source, labels = self._replayed(self._warmup_steps + self.steps)
-            loss = loss + self.options.replay_weight * F.cross_entropy(self.network(source), labels)
+        if replay is not None:  # a term with that gradient, which then adds up in the order of one backward pass
+            loss = loss + parameters_to_vector(self.weights.named.values()) @ replay
         self.descend(loss)
         self.teacher.follow()
         return logits + teacher
 
     def infer(self, images: Tensor) -> Tensor:
         return self.network(images) + self.teacher(images)
+
+    def _replay_gradient(self) -> Tensor | None:
+        """Taken first and on its own, so that the activations of two passes are held at once, not of three."""
+        if not self.options.replay_weight:
+            return None
+        source, labels = self._replayed(self._warmup_steps + self.steps)
+        return self.gradient(self.options.replay_weight * F.cross_entropy(self.network(source), labels))
 
     @property
     def _warmup_steps(self) -> int:

@@ -32,7 +32,7 @@ class Unmix(Adapter):
         self.network.normalise_with(_Components(rate, self.noise), where=lambda layer: not layer.flat)
 
     def noise(self, layer: Layer) -> Tensor:
-        return torch.randn(self.options.components, layer.module.num_features, generator=self.generator())
+        return torch.randn(self.options.components, layer.module.num_features, generator=self.generator(), device="cpu")
 
 
 class _Components(Statistics):

@@ -23,7 +23,9 @@ class Zerosiam(Learner):
         return {"lr": 5e-3, "predictor_lr": 5e-3} if setting.transformer else {"lr": 2.5e-3}
 
     def start(self) -> None:
-        self.map = nn.Parameter(torch.eye(self.network.classifier.feature_count).to(self.weights.values))
+        self.map = nn.Parameter(
+            torch.eye(self.network.classifier.feature_count, device=self.device).to(self.weights.values)
+        )
         self.learn("predictor", [self.map], lr=self.options.predictor_lr)
 
     def adapt(self, images: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from itertools import chain
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from adapters.errors import AdaptersError, caution, first_line
 from adapters.models import outputs
 from adapters.models.layers import before_each, norm_layers
-from adapters.models.wrappers import PARALLEL, is_compiled, rerouted
+from adapters.models.wrappers import PARALLEL, first_weight, is_compiled, rerouted
 
 _FAULTS = (RuntimeError, AssertionError, ValueError, TypeError, AttributeError, IndexError)
 _NAME_IT = "Name the module that turns features into logits, as in --set head_name=fc."
@@ -35,8 +34,7 @@ class Classifier:
         kept: Sequence[int] | None = None,
     ) -> None:
         self.module = module
-        floats = (tensor for tensor in chain(module.parameters(), module.buffers()) if tensor.is_floating_point())
-        first = next(floats, torch.empty(0))
+        first = first_weight(module)
         self.device, self._dtype = first.device, first.dtype
         self.dtype = torch.promote_types(self._dtype, torch.float32)  # of what it returns
         self.layers: list[nn.Module] = []  # the normalisation layers that run, in that order
@@ -53,12 +51,13 @@ class Classifier:
         if self._forwards or any(map(is_compiled, module.modules())):
             caution("The model runs uncompiled and on one device, whatever its wrappers. For speed, use compile=True.")
 
-        images = torch.rand((2, *image_shape), generator=torch.Generator().manual_seed(0)).to(self.device)
-        with torch.random.fork_rng([]), torch.compiler.set_stance("force_eager"):
+        images, buffers = made_up_images(image_shape, self.device), _buffers(module)
+        with torch.compiler.set_stance("force_eager"):
             output, calls = self._record(images, self._named(head_name))
             with torch.no_grad():
                 self._read(output, calls, head_name, logits_at)
                 self._try_variants(images)
+                self.writes_buffers = _put_back(module, buffers)
         if kept is not None:
             if not kept or min(kept) < 0 or max(kept) >= self.classes or len(set(kept)) < len(kept):
                 raise AdaptersError(f"kept_outputs must be distinct numbers from 0 to {self.classes - 1}.")
@@ -150,7 +149,9 @@ class Classifier:
                 for module in heads:
                     hooks.enter_context(module.register_forward_hook(note_call))
                 output = self.module(given := images.to(self._dtype, copy=True))
-            self.changes_its_input = given._version > 0  # as `images -= mean` does
+            self.changes_its_input = not given.is_meta and not torch.equal(
+                given, images.to(self._dtype)
+            )  # images -= mean
             return output, calls
         except torch.OutOfMemoryError:
             raise
@@ -197,15 +198,31 @@ class Classifier:
                 return None
 
         self._layout = torch.channels_last  # it is faster, but a model that calls `.view` on a feature map fails in it
-        draws = torch.get_rng_state()
         # In that layout, GroupNorm's backward pass ends the process on a CPU in PyTorch 2.7. It works in 2.14.
         crashes = images.is_cpu and torch.__version__ < "2.14" and any(isinstance(m, nn.GroupNorm) for m in self.layers)
-        if logits_of(images) is None or crashes:
+        if crashes or (first := logits_of(images)) is None:
             self._layout = torch.contiguous_format
-        alone = logits_of(images[:1])
+            first = logits_of(images)
+        alone, again = logits_of(images[:1]), logits_of(images)
         self.takes_one_image = alone is not None and alone.shape == (1, self.classes)
-        if not torch.equal(draws, torch.get_rng_state()):
-            caution("The model draws random numbers in eval mode, as F.dropout does, so its results will not repeat.")
+        self.repeats = first is None or again is None or first.is_meta or torch.allclose(first, again, equal_nan=True)
+
+
+def made_up_images(shape: Sequence[int], device: torch.device) -> Tensor:
+    return torch.rand((2, *shape), generator=torch.Generator().manual_seed(0), device="cpu").to(device)
+
+
+def _buffers(module: nn.Module) -> dict[str, Tensor]:
+    return {n: b.detach().clone() for n, b in module.named_buffers() if not (nn.parameter.is_lazy(b) or b.is_meta)}
+
+
+def _put_back(module: nn.Module, buffers: dict[str, Tensor]) -> bool:
+    """Whether any had changed. One that has another shape by now is a cache."""
+    pairs = [(now, buffers[name]) for name, now in module.named_buffers() if name in buffers]
+    changed = [(now, old) for now, old in pairs if now.shape == old.shape and not now.equal(old)]
+    for now, old in changed:
+        now.copy_(old)
+    return bool(changed)
 
 
 def _logarithm(probabilities: Tensor) -> Tensor:

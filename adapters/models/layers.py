@@ -5,15 +5,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
-from torch.nn.modules.instancenorm import _InstanceNorm
 
 from adapters.errors import AdaptersError
 
-_NORMS = (BatchNorm, _InstanceNorm, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+if TYPE_CHECKING:
+    from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
+else:
+    BatchNorm = nn.BatchNorm2d.__base__  # that of all BatchNorms, which has no public name
+
+_NORMS = (BatchNorm, *nn.InstanceNorm2d.__bases__, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 _OTHER_NORMS = re.compile(r"(Layer|Rms|Simple)Norm|EvoNorm|FilterResponseNorm", re.IGNORECASE)  # timm, transformers
 
 _TOP_NAMES = re.compile(

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
+from itertools import chain
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from adapters.errors import AdaptersError, first_line
@@ -30,14 +32,34 @@ def rerouted(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[None]
 
 
 def is_compiled(module: nn.Module) -> bool:
-    return "_orig_mod" in module._modules or getattr(module, "_compiled_call_impl", None) is not None
+    """It decides only a warning, so nothing is lost if PyTorch renames these."""
+    return _wraps_compiled(module) or getattr(module, "_compiled_call_impl", None) is not None
+
+
+def _wraps_compiled(module: nn.Module) -> bool:
+    return "_orig_mod" in dict(module.named_children())  # the prefix that torch.compile gives a checkpoint's keys
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
     """Without the wrappers that compile it or spread it over GPUs."""
-    while inner := [*model.children()][: isinstance(model, PARALLEL) or "_orig_mod" in model._modules]:
-        (model,) = inner
+    while isinstance(model, PARALLEL) or _wraps_compiled(model):
+        model = next(model.children())
     return model
+
+
+def first_weight(model: nn.Module) -> Tensor:
+    """It stands for the model's device and dtype."""
+    floats = (tensor for tensor in chain(model.parameters(), model.buffers()) if tensor.is_floating_point())
+    return next(floats, torch.empty(0, device="cpu"))
+
+
+def allow_gradients(model: nn.Module) -> None:
+    """Weights that were made under inference mode can be in no graph, so ordinary ones take their place."""
+    for tensor in chain(model.parameters(), model.buffers()):
+        if not nn.parameter.is_lazy(tensor) and tensor.is_inference():
+            plain = tensor.detach().clone()
+            is_parameter = isinstance(tensor, nn.Parameter)
+            torch.utils.swap_tensors(tensor, nn.Parameter(plain, tensor.requires_grad) if is_parameter else plain)
 
 
 def copy_of(thing: T, model: nn.Module) -> T:

@@ -34,9 +34,10 @@ class View:
     @classmethod
     def draw(cls, height: int, width: int, generator: torch.Generator) -> "View":
         def uniform(low: float, high: float) -> float:
-            return low + (high - low) * torch.rand((), generator=generator).item()
+            return low + (high - low) * torch.rand((), generator=generator, device="cpu").item()
 
-        names = [list(_COLOUR_RANGES)[at] for at in torch.randperm(len(_COLOUR_RANGES), generator=generator)]
+        order = torch.randperm(len(_COLOUR_RANGES), generator=generator, device="cpu")
+        names = [list(_COLOUR_RANGES)[at] for at in order]
         return cls(
             colour=[(name, uniform(*_COLOUR_RANGES[name])) for name in names],
             angle=uniform(-15, 15),

@@ -27,9 +27,9 @@ class Bank(Part):
         self.classes, dtype = adapter.classes, adapter.network.classifier.dtype
         self.keep(
             images=torch.zeros((self.size, *adapter.image_shape), device=adapter.device, dtype=dtype),
-            labels=torch.full((self.size,), -1),
-            arrivals=torch.zeros(self.size, dtype=torch.int64),
-            offered=torch.tensor(0),
+            labels=torch.full((self.size,), -1, device="cpu"),
+            arrivals=torch.zeros(self.size, dtype=torch.int64, device="cpu"),
+            offered=torch.tensor(0, device="cpu"),
         )
 
     def slot_for(self, label: int, detail: Any) -> int | None:
@@ -71,7 +71,7 @@ class BalancedBank(Bank):
 
     def start(self, adapter: Adapter) -> None:
         super().start(adapter)
-        self.keep(uncertainties=torch.zeros(self.size))
+        self.keep(uncertainties=torch.zeros(self.size, device="cpu"))
 
     @property
     def ages(self) -> Tensor:

@@ -8,6 +8,7 @@ from adapters.core.inputs import Source
 from adapters.core.learner import Learner
 from adapters.core.state import Part
 from adapters.errors import AdaptersError
+from adapters.parts.draws import drawing_from
 
 
 def class_means(rows: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
@@ -35,12 +36,11 @@ class SourceContrast(Part):
     def start(self, adapter: Learner) -> None:
         self._network, like = adapter.network, adapter.weights.values
         count = adapter.network.classifier.feature_count
-        self.keep(prototypes=like.new_zeros(adapter.classes, count), calibrated=torch.tensor(False))
+        self.keep(prototypes=like.new_zeros(adapter.classes, count), calibrated=torch.tensor(False, device="cpu"))
         self.keep(known=like.new_zeros(adapter.classes, dtype=torch.bool))
         self.projection = nn.Sequential()
         if self.width:
-            with torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(adapter.options.seed)
+            with drawing_from(adapter.options.seed):
                 self.projection.extend([nn.Linear(count, self.width), nn.ReLU(), nn.Linear(self.width, self.width)])
             adapter.learn("projection", self.projection.to(like).parameters())
 
@@ -49,7 +49,7 @@ class SourceContrast(Part):
         features = torch.cat([self._network.with_features(images)[1] for images, _ in batches])
         labels = torch.cat([labels for _, labels in batches if labels is not None])
         self.prototypes, counts = class_means(features, labels, len(self.prototypes))
-        self.known, self.calibrated = counts > 0, torch.tensor(True)
+        self.known, self.calibrated = counts > 0, torch.tensor(True, device="cpu")
 
     def __call__(self, features: Tensor, augmented: Tensor) -> Tensor:
         require_source(self.calibrated)

@@ -1,7 +1,6 @@
 """Augmentations with a draw for each image: MEMO's AugMix and AdaContrast's views. They run in Pillow, on the CPU."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from random import Random
 
 import numpy as np
@@ -9,6 +8,8 @@ import torch
 from PIL import Image, ImageFilter, ImageOps
 from torch import Tensor
 from torchvision.transforms import v2
+
+from adapters.parts.draws import drawing_from
 
 _BILINEAR = Image.Resampling.BILINEAR
 
@@ -35,8 +36,8 @@ def augmix_views(image: Tensor, count: int, seed: int) -> Tensor:
     """Views of one C×H×W image at severity 1 (Hendrycks et al. 2020), each from a random crop."""
     (original,), size = _pictures(image[None]), list(image.shape[1:])
     crop = v2.RandomCrop(size, padding=4) if min(size) < 64 else v2.RandomResizedCrop(size)
-    chains, weights = [], []
-    with _seeded(seed) as draws:
+    chains, weights, draws = [], [], Random(seed)
+    with drawing_from(seed):
         for _ in range(count):
             start = _flipped(crop(original), draws)
             chains += [start, *(_chain(start, draws) for _ in range(3))]
@@ -54,8 +55,8 @@ def weak_and_strong_views(images: Tensor, seed: int) -> tuple[Tensor, Tensor, Te
         picture = recolour(picture)
         return picture.filter(ImageFilter.GaussianBlur(draws.uniform(0.1, 2))) if draws.random() < 0.5 else picture
 
-    pictures = _pictures(images)
-    with _seeded(seed) as draws:
+    pictures, draws = _pictures(images), Random(seed)
+    with drawing_from(seed):
         weak, first, second = (
             _tensor([_flipped(change(picture), draws) for picture in pictures], images)
             for change in (lambda picture: picture, strong, strong)
@@ -71,13 +72,6 @@ def _chain(image: Image.Image, draws: Random) -> Image.Image:
 
 def _flipped(image: Image.Image, draws: Random) -> Image.Image:
     return ImageOps.mirror(image) if draws.random() < 0.5 else image
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[Random]:
-    with torch.random.fork_rng([]):  # torchvision draws from the global generator
-        torch.default_generator.manual_seed(seed)
-        yield Random(seed)
 
 
 def _pictures(images: Tensor) -> list[Image.Image]:

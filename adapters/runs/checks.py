@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from adapters.core.adapter import Adapter
 from adapters.core.learner import Learner
-from adapters.core.snapshot import seeded
+from adapters.core.process import seeded
 from adapters.errors import AdaptersError, first_line, gather_cautions
 from adapters.methods import create
 from adapters.methods.foreign import Foreign
@@ -45,7 +45,7 @@ class Trial:
     steps: int = 6
 
     def adapter(self, **options: Any) -> Adapter:
-        with seeded(0, torch.device("cpu")):
+        with seeded(0):
             adapter = create(self.method, self.model(), **self.options | options)
         adapter.prepare((BATCH_SIZE, 3, self.side, self.side))
         if "source images" in adapter.needs:

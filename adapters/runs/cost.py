@@ -10,16 +10,22 @@ from typing import Any
 import psutil
 import torch
 
+from adapters.runs.owner import process_is_ours
 from adapters.runs.subject import Subject
 
 
 class Meter:
-    """Measures the steps between two evaluation points. Memory counts from what was held before the first."""
+    """Measures the steps between two evaluation points. Memory counts from what was held before the first.
+
+    Measuring memory takes changes to the allocator, so it is left out in a caller's process.
+    """
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._device = _Gpu(subject.device) if subject.device.type == "cuda" else _Cpu()
-        self._counts_memory = not subject.adapter.options.cuda_graph  # a replay allocates nothing
+        self._counts_memory = process_is_ours() and not subject.adapter.options.cuda_graph  # a replay allocates nothing
+        if self._counts_memory:
+            self._device.start_counting()
         self._times: list[tuple[Any, Any] | None] = []
         self._counts: list[dict[str, int | None]] = []
 
@@ -46,7 +52,10 @@ class _Cpu:
     """A run keeps the memory it frees (see `machine`), so the resident size is the peak since the last trim."""
 
     def __init__(self) -> None:
-        self._process, self._held = psutil.Process(), None
+        self._process = psutil.Process()
+        self._held: int | None = None
+
+    def start_counting(self) -> None:
         if platform.libc_ver()[0] == "glibc":
             ctypes.CDLL("libc.so.6").malloc_trim(0)
             self._held = self._process.memory_info().rss
@@ -65,8 +74,11 @@ class _Gpu:
     """Events go into the queue of kernels, and the allocator counts on the host, so neither stalls a step."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._held = device, torch.cuda.memory_allocated(device)
-        torch.cuda.reset_peak_memory_stats(device)
+        self._device = device
+
+    def start_counting(self) -> None:
+        self._held = torch.cuda.memory_allocated(self._device)
+        torch.cuda.reset_peak_memory_stats(self._device)
 
     def now(self) -> torch.cuda.Event:
         return torch.cuda.current_stream(self._device).record_event(torch.cuda.Event(enable_timing=True))

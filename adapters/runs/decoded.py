@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 import streams
+from adapters.runs.owner import process_is_ours
 
 
 class DiskCache(NamedTuple):
@@ -47,12 +48,18 @@ def decoded_bytes(samples: streams.Samples) -> int:
 
 def decoded(samples: streams.Samples, key: Hashable, device: torch.device, budget: int) -> Tensor:
     """The distinct images, as uint8 N×H×W×3. `key` names their content, and `budget` bounds what stays on devices."""
-    if (key, device) not in _pools:
-        while _pools and sum(pool.nbytes for pool in _pools.values()) + decoded_bytes(samples) > budget:
-            _pools.popitem(last=False)
-        _pools[key, device] = torch.from_numpy(_pixels(samples, key)).to(device)
-    _pools.move_to_end((key, device))
+    if not process_is_ours():  # nothing is kept in a caller's
+        return torch.from_numpy(_pixels(samples, key)).to(device)
+    pool = _pools.pop((key, device), None)
+    keep_within(budget - decoded_bytes(samples))
+    _pools[key, device] = torch.from_numpy(_pixels(samples, key)).to(device) if pool is None else pool
     return _pools[key, device]
+
+
+def keep_within(budget: int) -> None:
+    """Drop the images that have waited longest."""
+    while _pools and sum(pool.nbytes for pool in _pools.values()) > budget:
+        _pools.popitem(last=False)
 
 
 def _pixels(samples: streams.Samples, key: Hashable) -> np.ndarray:

@@ -1,30 +1,50 @@
 """The device a run uses, and getting the most from it."""
 
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from typing import Any
 
 import psutil
 import torch
 
-from adapters.errors import AdaptersError
+from adapters.core import process
+from adapters.errors import AdaptersError, first_line
+from adapters.runs.owner import process_is_ours
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def choose_device(name: str) -> torch.device:
+    """A card has its number, and has been seen to work."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device(name)
+    number = card_number(name)
+    try:
+        device = torch.device("cuda", torch.cuda.current_device() if number is None else number)
+        with torch.cuda.device(device):
+            torch.ones(1, device=device).add(1).item()  # PyTorch counts cards that it has no kernels or driver for
+    except RuntimeError as error:
+        raise AdaptersError(
+            f"PyTorch cannot use {name}. {first_line(error)}\n"
+            "Use --device cpu, or install a PyTorch that suits this card and its driver."
+        ) from None
+    return device
+
+
+def card_number(name: str) -> int | None:
+    """The N of cuda:N, or None for any card. It does not start CUDA."""
     kind, _, index = name.partition(":")
-    if name != "cpu" and (kind != "cuda" or not (index or "0").isdigit()):
+    if kind != "cuda" or not (index or "0").isdecimal():
         raise AdaptersError(f"Unknown device {name!r}. Choose auto, cpu, cuda or cuda:N.")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+    if int(index or 0) >= torch.cuda.device_count():
         raise AdaptersError(f"There is no {name}: PyTorch sees {torch.cuda.device_count()} GPU(s). Use --device cpu.")
-    return torch.device(name)
+    return int(index) if index else None
 
 
 def image_budget(device: torch.device) -> int:
@@ -42,35 +62,19 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def exact_fp32() -> Iterator[None]:
-    """No product is rounded to TF32 or bf16, whatever the user has set. A wish for determinism stands."""
-    cudnn = torch.backends.cudnn
-    deterministic = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
-    products = [torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)]
-    try:
-        undo = [partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())]
-    except RuntimeError:  # it was set for each backend, as PyTorch 2.9 allows
-        undo = [partial(setattr, backend, "fp32_precision", backend.fp32_precision) for backend in products if backend]
-    torch.set_float32_matmul_precision("highest")
-    try:
-        with cudnn.flags(
-            cudnn.enabled, benchmark=not deterministic, deterministic=cudnn.deterministic, allow_tf32=False
-        ):
-            yield
-    finally:
-        for step in undo:
-            step()
-
-
-@contextmanager
 def tuned(device: torch.device) -> Iterator[None]:
-    """Set the device up for a long run, and turn running out of memory into advice."""
-    if device.type == "cpu":
+    """Set the device up for a long run, turn running out of memory into advice, and free what the run has dropped.
+
+    Only in a process of our own does anything outlast the block.
+    """
+    if device.type == "cpu" and process_is_ours():
         keep_freed_memory()
-    else:
-        torch.cuda.set_device(device.index or 0)
+    on_cpu = nullcontext() if torch.empty(0).is_cpu else torch.device("cpu")  # it slows every call a little
     try:
-        with exact_fp32():
+        with process.plain_modes(device), on_cpu:
+            if device.type == "cuda":  # a wish for determinism stands
+                cudnn = torch.backends.cudnn
+                cudnn.benchmark = not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
             yield
     except (RuntimeError, MemoryError) as error:
         if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "can't allocate memory" not in str(error):
@@ -79,6 +83,15 @@ def tuned(device: torch.device) -> Iterator[None]:
             f"Out of memory on {device}. Try --precision bf16, a smaller --memory, or fewer --jobs in a sweep.\n"
             "A smaller --batch-size helps too, but changes the result."
         ) from None
+    finally:
+        free_memory(device)
+
+
+def free_memory(device: torch.device) -> None:
+    """An adapter and its parts refer to each other, and the collector never comes because a card is full."""
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
 
 
 def environment(device: torch.device) -> dict[str, Any]:

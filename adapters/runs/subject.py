@@ -11,7 +11,7 @@ from adapters.core.learner import Learner
 from adapters.core.logit_adjustment import LogitAdjustment
 from adapters.core.network import Network
 from adapters.core.prior_adjustment import PriorAdjustment
-from adapters.core.snapshot import Snapshot, seeded
+from adapters.core.snapshot import Snapshot
 from adapters.core.state import State
 from adapters.core.weights import Optimizer, Weights
 from adapters.errors import AdaptersError, caution
@@ -21,7 +21,7 @@ from adapters.models.outputs import alike
 # The core's own books, which a look for undeclared state passes over.
 _CORE_TYPES = (State, Network, Weights, Optimizer, LogitAdjustment, PriorAdjustment)
 _CORE_ATTRIBUTES = {"steps", "_generators", "_last_batch", "_observed", "_updated", "_earlier_updates"}
-_CORE_ATTRIBUTES |= {"training", "track_running_stats"}
+_CORE_ATTRIBUTES |= {"_uncalibrated", "training", "track_running_stats"}
 
 
 class Subject:
@@ -68,7 +68,10 @@ class Subject:
 
 
 class Watched(Subject):
-    """A user's method. State that it never declared is put back, and learning while predicting is refused."""
+    """A user's method, or a model with state of its own.
+
+    State that was never declared is put back, and learning while predicting is refused.
+    """
 
     is_trusted = False
 
@@ -80,11 +83,10 @@ class Watched(Subject):
 
     def __call__(self, images: Tensor) -> Tensor:
         if self._witness is None and not self.adapter.steps and not self.adapter.takes_source_images:
-            self._witness = images, self._predict(images)
+            self._witness = images, self.adapter.predict(images)
         # A Learner's steps show in its θ. Any other method may train through an optimiser of its own.
         before, counted = (None, 0) if isinstance(self.adapter, Learner) else (self._snapshot(), self.changed_steps())
-        with seeded(self.adapter.options.seed + self.adapter.steps, self.device):
-            outputs = super().__call__(images)
+        outputs = super().__call__(images)
         if before and self.changed_steps() == counted:
             self._undeclared_steps += any(isinstance(value, Tensor) for _, value in before.changes(self._is_declared()))
         return outputs
@@ -93,13 +95,13 @@ class Watched(Subject):
         state = {name: tensor.clone() for name, tensor in self.adapter.live_state().items()}
         before, first, leaves_traces = self._snapshot(), None, False
         for images in batches:
-            outputs = self._predict(images)
+            outputs = self.adapter.predict(images)
             if first is None:
                 first, leaves_traces = (images, outputs), self._check_predict(before, state)
             if leaves_traces:
                 before.restore(self._is_declared())
             yield self.widened(outputs)
-        if first and not alike(self._predict(first[0]), first[1]):
+        if first and not alike(self.adapter.predict(first[0]), first[1]):
             raise self._learns_while_predicting("the same batch gets another prediction afterwards")
         if self._check_predict(before, state):
             before.restore(self._is_declared())
@@ -109,7 +111,7 @@ class Watched(Subject):
         if leak := self.undeclared_change():
             caution(f"{self._name}'s reset() does not restore {leak}, so the run did. Declare it with keep().")
             self._start.restore(self._is_declared())
-        if self._witness and not alike(self._predict(self._witness[0]), self._witness[1]):
+        if self._witness and not alike(self.adapter.predict(self._witness[0]), self._witness[1]):
             raise AdaptersError(
                 f"{self._name} predicts differently after a reset, so one domain would leak into the next.\n"
                 "It holds state out of reach, such as in a global or a class attribute. Move that into the method."
@@ -122,10 +124,6 @@ class Watched(Subject):
 
     def changed_steps(self) -> int:
         return super().changed_steps() + self._undeclared_steps
-
-    def _predict(self, images: Tensor) -> Tensor:
-        with seeded(self.adapter.options.seed, self.device):
-            return self.adapter.predict(images)
 
     def _check_predict(self, before: Snapshot, state: dict[str, Tensor]) -> bool:
         """Refuse a change to weights, statistics or declared state. Return whether anything else has changed."""
@@ -164,4 +162,4 @@ class Watched(Subject):
 
 
 def subject_of(adapter: Adapter, classes: int) -> Subject:
-    return (Subject if adapter.is_built_in() else Watched)(adapter, classes)
+    return (Subject if adapter.is_built_in() and not adapter.network.has_own_state else Watched)(adapter, classes)

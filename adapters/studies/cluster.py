@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from adapters.errors import AdaptersError, first_line, require
+from adapters.runs.owner import claim_process
 from adapters.studies.jobs import Job
 from adapters.studies.workers import Outcome, Site, run_job
 
@@ -16,6 +17,8 @@ RETRIES = 5
 
 def run_on_ray(jobs: Sequence[Job], site: Site, address: str) -> Iterator[Outcome]:
     """A run whose node is lost starts again elsewhere from its checkpoint, so all nodes must see the same files."""
+    if named := next((job.spec.device for job in jobs if ":" in job.spec.device and job.spec.device != "cuda:0"), None):
+        raise AdaptersError(f"Ray chooses each run's GPU, so it cannot use {named}. Pass --set device=cuda.")
     ray = require("ray", "ray")
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
@@ -55,7 +58,7 @@ def _can_add_gpus(ray: Any) -> bool:
     """Ray has no public way to ask, and only a recent autoscaler tells."""
     try:
         return bool((ray._private.state.state.get_max_resources_from_cluster_config() or {}).get("GPU"))
-    except (AttributeError, ray.exceptions.RaySystemError):
+    except (AttributeError, TypeError, ray.exceptions.RaySystemError):
         return False
 
 
@@ -72,4 +75,5 @@ def _share(ray: Any, device: str, per_device: int) -> dict[str, float]:
 def _run_on_node(job: Job, site: Site) -> Outcome:
     if not site.out.is_dir():
         return Outcome(job.name, "failed", f"Its node cannot see {site.out}. Put --out on a shared file system.")
+    claim_process()
     return run_job(job, site)

@@ -1,23 +1,26 @@
 """Running a sweep's jobs in processes of this machine."""
 
+import gc
 import multiprocessing
 import os
 import threading
 import traceback
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import torch
 
 import streams
-from adapters.errors import first_line
+from adapters.errors import AdaptersError, first_line
 from adapters.runs import machine
-from adapters.runs.decoded import DiskCache, cached_in
+from adapters.runs.decoded import DiskCache, cached_in, keep_within
+from adapters.runs.owner import claim_process
 from adapters.runs.runner import execute
 from adapters.runs.unfinished import ERROR_FILE
 from adapters.studies.jobs import Job
@@ -53,6 +56,8 @@ def run_job(job: Job, site: Site) -> Outcome:
         if spec.memory is None:
             budget = machine.image_budget(machine.choose_device(spec.device)) / site.per_device
             spec = spec.model_copy(update={"memory": round(budget / 1e9, 1)})
+        gc.collect()  # a run that ended in an error was held by its traceback until now
+        keep_within(round((spec.memory or 0) * 1e9))  # an earlier run may have had more room
         with cached_in(site.cache_of(job)):
             result, skipped = execute(spec, out, overwrite=True, quiet=True)
     except Exception as error:  # whatever went wrong, the other runs go on
@@ -67,18 +72,28 @@ def run_job(job: Job, site: Site) -> Outcome:
 
 def run_locally(jobs: Sequence[Job], site: Site) -> Iterator[Outcome]:
     """Each worker is a pool of its own, as a pool fails all its jobs when one of its processes dies."""
-    slots = slots_for(jobs, site.per_device)
+    waiting: list[tuple[Job, str | None]] = []  # each with the GPU that it names
+    for job in jobs:
+        try:
+            waiting.append((job, _named_gpu(job)))
+        except AdaptersError:  # it ends at once, and says why. A worker would count its own GPU alone
+            yield run_job(job, site)
+    slots = slots_for([job for job, _ in waiting], site.per_device)
     threads = max(1, torch.get_num_threads() // len(slots))
-    waiting = deque(jobs)
     running: dict[Future[Outcome], tuple[Job, str | None, ProcessPoolExecutor]] = {}
+    spawn = multiprocessing.get_context("spawn")
+    lifeline, our_end = spawn.Pipe(duplex=False)
 
     def start_next(gpu: str | None, worker: ProcessPoolExecutor | None = None) -> None:
-        if waiting:
-            worker = worker or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _set_up, (gpu, threads))
-            job = waiting.popleft()
+        if entry := next((entry for entry in waiting if entry[1] in (None, gpu)), None):
+            waiting.remove(entry)
+            worker = worker or ProcessPoolExecutor(1, spawn, _set_up, (gpu, threads, lifeline))
+            job = entry[0] if entry[1] is None else _on_only_gpu(entry[0])
             running[worker.submit(run_job, job, site)] = job, gpu, worker
+        elif worker:
+            worker.shutdown()
 
-    try:
+    with lifeline, our_end:  # if the sweep is interrupted, the checkpoints hold what was done
         for gpu in slots:
             start_next(gpu)
         while running:
@@ -86,22 +101,33 @@ def run_locally(jobs: Sequence[Job], site: Site) -> Iterator[Outcome]:
                 job, gpu, worker = running.pop(future)
                 outcome = _outcome(job, future)
                 # After some errors, such as CUDA's, nothing in that process works again.
-                if retired := outcome.status == "failed" or not waiting:
+                if retired := outcome.status == "failed":
                     worker.shutdown()
                 start_next(gpu, None if retired else worker)
                 yield outcome
-    except BaseException:  # interrupted: the checkpoints hold what was done
-        for child in multiprocessing.active_children():
-            child.terminate()
-        raise
 
 
 def slots_for(jobs: Sequence[Job], per_device: int) -> list[str | None]:
-    """Each worker's GPU, or None for the CPU."""
-    count = 0 if all(job.spec.device == "cpu" for job in jobs) else torch.cuda.device_count()
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = (visible.split(",") if visible else list(map(str, range(count))))[:count]
-    return [*gpus] * per_device or [None] * per_device
+    """Each worker's GPU, or None for the CPU. A GPU that no job can use has no worker."""
+    named = {_named_gpu(job) for job in jobs if job.spec.device != "cpu"}
+    gpus: list[str | None] = [gpu for gpu in _gpus() if named & {gpu, None}] if named else []
+    return (gpus or [None]) * per_device
+
+
+def _gpus() -> list[str]:
+    """By the names that CUDA_VISIBLE_DEVICES takes."""
+    visible, count = os.environ.get("CUDA_VISIBLE_DEVICES"), torch.cuda.device_count()
+    return visible.split(",")[:count] if visible else list(map(str, range(count)))
+
+
+def _named_gpu(job: Job) -> str | None:
+    number = machine.card_number(job.spec.device) if ":" in job.spec.device else None
+    return None if number is None else _gpus()[number]
+
+
+def _on_only_gpu(job: Job) -> Job:
+    """A worker sees no GPU but its own."""
+    return replace(job, spec=job.spec.model_copy(update={"device": "cuda"}))
 
 
 def _outcome(job: Job, future: Future[Outcome]) -> Outcome:
@@ -110,15 +136,16 @@ def _outcome(job: Job, future: Future[Outcome]) -> Outcome:
     return Outcome(job.name, "failed", first_line(error)) if error else future.result()
 
 
-def _set_up(gpu: str | None, threads: int) -> None:
+def _set_up(gpu: str | None, threads: int, lifeline: Connection) -> None:
+    """The worker ends when the other end of `lifeline` closes, be it that the sweep has stopped or was killed."""
+    claim_process()
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     torch.set_num_threads(threads)
 
-    def exit_with_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent
-        parent.join()
+    def exit_with_sweep() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv()
         os._exit(1)
 
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    threading.Thread(target=exit_with_sweep, daemon=True).start()

@@ -1,6 +1,9 @@
+from collections import OrderedDict
+
 import pytest
 
 import adapters
+from adapters.runs import decoded, machine, owner
 from tests.adapters.tiny import MODEL
 from tests.samples import small_benchmark
 
@@ -8,6 +11,14 @@ from tests.samples import small_benchmark
 @pytest.fixture(scope="session")
 def benchmark(tmp_path_factory):
     return small_benchmark(tmp_path_factory.mktemp("benchmark"))
+
+
+@pytest.fixture
+def as_a_worker(monkeypatch):
+    """Runs take the process for their own, though its allocator is spared."""
+    monkeypatch.setattr(owner, "_is_ours", True)
+    monkeypatch.setattr(decoded, "_pools", OrderedDict())
+    monkeypatch.setattr(machine, "keep_freed_memory", lambda: None)
 
 
 @pytest.fixture

@@ -120,10 +120,8 @@ def test_weight_normalisation_does_not_stop_a_teacher():
 
 
 def test_what_would_go_unnoticed_draws_a_warning():
-    forms = {"random numbers": lambda z, _: nn.functional.dropout(z), "probabilities": lambda z, _: (z / 2).softmax(1)}
-    for cause, form in forms.items():
-        with pytest.warns(AdaptersWarning, match=cause):
-            adapters.create("tent", awkward.returning(form))(batches(1)[0])
+    with pytest.warns(AdaptersWarning, match="probabilities"):
+        adapters.create("tent", awkward.returning(lambda z, _: (z / 2).softmax(1)))(batches(1)[0])
 
 
 def hub_vit():

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from adapters import AdaptersError
-from adapters.runs import machine
 from tests.adapters.tiny import tiny_model
 from tests.shared import ROOT
 
@@ -56,15 +55,3 @@ for file, text in [("methods/sar.py", "x = 1"), ("methods/tent.py", "# x"), ("me
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["False", "False", "True", "True"]
-
-
-def test_fp32_is_exact_and_the_users_settings_stand():
-    torch.set_float32_matmul_precision("medium")
-    try:
-        with torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=True), machine.exact_fp32():
-            cudnn = torch.backends.cudnn
-            assert (torch.get_float32_matmul_precision(), cudnn.allow_tf32) == ("highest", False)
-            assert (cudnn.deterministic, cudnn.benchmark) == (True, False)
-        assert torch.get_float32_matmul_precision() == "medium"
-    finally:
-        torch.set_float32_matmul_precision("highest")

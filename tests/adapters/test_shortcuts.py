@@ -72,6 +72,32 @@ def test_adapted_statistics_are_folded_unless_each_image_has_its_own(method, lay
     assert_folds(adapter, layers)
 
 
+DISGUISES = {
+    "none": lambda z: z,
+    "one masked": lambda z: z.masked_fill(torch.arange(10) == 9, -1e9),
+    "most masked": lambda z: z.masked_fill(torch.arange(10) > 1, -torch.inf),
+    "offset": lambda z: z + 3e4,
+    "tiny": lambda z: z / 1e6,
+}
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+@pytest.mark.parametrize("strength", [0, 0.1])
+def test_no_scale_of_the_logits_hides_what_a_shortcut_would_change(disguise, strength):
+    def network(join):
+        (model := Branching(join)).register_forward_hook(lambda _, __, logits: DISGUISES[disguise](logits))
+        (adapter := create("source", model=model)).prepare(IMAGES.shape)
+        return adapter.network
+
+    def skipping(m, x):
+        return m.norm(y := m.convolution(x)) + (strength * y if strength else 0)
+
+    with folded(network(skipping), IMAGES) as count:
+        assert count == (not strength)
+    mixing = network(lambda m, x: m.norm(m.convolution(x - strength * x.mean(0))))
+    assert is_independent(mixing, IMAGES) == (not strength)
+
+
 def test_a_model_that_mixes_images_itself_is_noticed():
     unstored = tiny_model()
     unstored.layer2[1] = nn.BatchNorm2d(32, track_running_stats=False)

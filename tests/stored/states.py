@@ -1,4 +1,4 @@
-"""What is behind `v1/states`, which holds each method's state after two batches, and its next two outputs."""
+"""What is behind `v*/states`, which hold methods' states after two batches, and their next two outputs."""
 
 import torch
 from torch import nn

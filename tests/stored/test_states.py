@@ -1,4 +1,4 @@
-"""A state that the first release saved goes on as it did there."""
+"""A state that an earlier release saved goes on as it did there."""
 
 from pathlib import Path
 
@@ -9,12 +9,14 @@ from safetensors.torch import load_file
 import adapters
 from tests.stored import states
 
+FILES = sorted(Path(__file__).parent.glob("v*/states/*.safetensors"))
 
-@pytest.mark.parametrize("method", states.OPTIONS)
-def test_the_next_outputs_are_the_first_releases(method):
-    state = load_file(Path(__file__).parent / "v1" / "states" / f"{method}.safetensors")
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parts[-3]}-{file.stem}")
+def test_the_next_outputs_are_that_releases(file):
+    state, method = load_file(file), file.stem
     expected, adapter = state.pop("next"), adapters.create(method, states.model(), **states.options(method))
-    with pytest.warns(adapters.AdaptersWarning, match="did not record the method"):
+    with pytest.warns(adapters.AdaptersWarning, match="did not record"):
         adapter.load_state_dict(state)
     outputs = torch.stack([adapter(images) for images in states.batches()[2:]])
     torch.testing.assert_close(outputs, expected, rtol=0, atol=1e-3)
