@@ -4,6 +4,7 @@ import typer
 
 import streams
 from adapters.cli import check, compare, demo, listing, report, run, score, sweep
+from adapters.runs.owner import claim_process
 
 app = typer.Typer(
     help="Run test-time adaptation methods on `streams` benchmarks.",
@@ -17,4 +18,5 @@ for module in (run, score, sweep, report, compare, check, listing, demo):
 
 
 def main() -> None:
+    claim_process()
     streams.run_command(app)

@@ -12,6 +12,7 @@ import torch
 import streams
 from adapters.core.learner import Learner
 from adapters.core.options import BATCH_SIZES, family_of
+from adapters.core.process import seeded
 from adapters.errors import AdaptersError, caution, gather_cautions
 from adapters.methods import create, find_method, name_of
 from adapters.methods.foreign import Foreign
@@ -21,6 +22,7 @@ from adapters.provenance import our_code
 from adapters.runs import machine
 from adapters.runs.calibration import Calibration
 from adapters.runs.feed import batch_spans
+from adapters.runs.owner import process_is_ours
 from adapters.runs.result import (
     AUTHORS_STREAM,
     AUTHORS_VARIANT,
@@ -42,7 +44,7 @@ class Ready:
         self.notes: list[str] = []
         self.benchmark = streams.load(spec.benchmark)
         self.domains = _domains(self.benchmark, spec)
-        with gather_cautions(self.notes):
+        with gather_cautions(self.notes), seeded(0):  # the user's files may draw, or set a seed
             method, self._method_digest = find_method(spec.method)
             self._name, self._code = name_of(method, spec.method), our_code(method)
             if issubclass(method, Foreign) and (spec.holdout_stats == "stream" or spec.save_model):
@@ -131,7 +133,7 @@ class Ready:
     def _prepare(self) -> None:
         spec, manifest, classes = self.spec, self.benchmark.manifest, len(self.benchmark.classes)
         family = self.adapter.options.family or family_of(classes, manifest.image_size)
-        if spec.compile:
+        if spec.compile and process_is_ours():
             torch.compiler.reset()  # or earlier runs in this process would use up its recompilations
         self.adapter.prepare((spec.batch_size or BATCH_SIZES.get(family, 1), 3, *manifest.image_size))
         if (predicted := self.adapter.network.classifier.all_classes) != classes:

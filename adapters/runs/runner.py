@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 
 import streams
+from adapters.core.process import exact_fp32
 from adapters.errors import AdaptersError, gather_cautions
 from adapters.models.normalized import Normalized
 from adapters.runs import machine
@@ -46,7 +47,11 @@ class Run(Ready):
         settings |= self.adapter.options.model_dump(mode="json")
         try:
             # Again, as the user's files have run by now, and may have asked for TF32.
-            with machine.exact_fp32(), gather_cautions(self.notes), tracking(self._tracker, out, settings) as tracker:
+            with (
+                exact_fp32(self.device),
+                gather_cautions(self.notes),
+                tracking(self._tracker, out, settings) as tracker,
+            ):
                 return self._execute(out, advance, tracker)
         except Exception as error:
             self._status.model_copy(update={"error": str(error) or type(error).__name__}).write(out)
@@ -135,21 +140,24 @@ def execute(spec: RunSpec, out: Path, overwrite: bool = False, quiet: bool = Fal
     """The result, and whether `out` already had it. A different result there is refused, or set aside."""
     device = machine.choose_device(spec.device)
     with machine.tuned(device):
-        ready = Run(spec, device)
-        out.mkdir(parents=True, exist_ok=True)
-        busy = AdaptersError(f"Another run is writing {out}. Wait for it, or choose another --out.")
-        with streams.locked(out / ".run.lock", LOCK_SECONDS, busy):
-            earlier = Result.read(out / RESULT) if (out / RESULT).exists() else None
-            if earlier and earlier.key == ready.key and not ready.lacks_models(out, ready.domains):
-                return earlier, True
-            if earlier and earlier.key != ready.key and not overwrite:
-                raise AdaptersError(
-                    f"{out} holds the result of a different run, with {ready.why_not(earlier)}. "
-                    "Choose another --out, or pass --overwrite."
-                )
-            label = "Scoring" if spec.trajectory else "Adapting"
-            with nullcontext(lambda _: None) if quiet else streams.progress(label, ready.images) as advance:
-                return ready.execute(out, advance), False
+        return _execute(Run(spec, device), out, overwrite, quiet)  # no name holds the run when its memory is freed
+
+
+def _execute(ready: Run, out: Path, overwrite: bool, quiet: bool) -> tuple[Result, bool]:
+    out.mkdir(parents=True, exist_ok=True)
+    busy = AdaptersError(f"Another run is writing {out}. Wait for it, or choose another --out.")
+    with streams.locked(out / ".run.lock", LOCK_SECONDS, busy):
+        earlier = Result.read(out / RESULT) if (out / RESULT).exists() else None
+        if earlier and earlier.key == ready.key and not ready.lacks_models(out, ready.domains):
+            return earlier, True
+        if earlier and earlier.key != ready.key and not overwrite:
+            raise AdaptersError(
+                f"{out} holds the result of a different run, with {ready.why_not(earlier)}. "
+                "Choose another --out, or pass --overwrite."
+            )
+        label = "Scoring" if ready.spec.trajectory else "Adapting"
+        with nullcontext(lambda _: None) if quiet else streams.progress(label, ready.images) as advance:
+            return ready.execute(out, advance), False
 
 
 def run(

@@ -12,13 +12,12 @@ from pydantic import ValidationError
 import streams
 from adapters.core.adapter import Adapter
 from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions
+from adapters.core.options import ADJUSTMENT_KEYS, LearnerOptions, PanSettings
 from adapters.errors import AdaptersError
 from adapters.methods import find_method, name_of
 from adapters.runs.spec import RunSpec
 from adapters.studies.recipe import Table, check_keys, check_switches
 
-ADJUSTMENT_KEYS = ("tau", "alpha", "warmup", "prior")
 SMOKE_IMAGES = "training-digits.npz"  # the clean images of a smoke run
 
 _SOURCE_KEYS = ("source", "labels", "split", "first_label")
@@ -105,12 +104,14 @@ class Maker:
         """The method's options that bear on this run."""
         method = self.method(run)
         idle = ADJUSTMENT_KEYS if issubclass(method, Learner) and not run["la"] else ()
-        return set(method.Options.model_fields) - {*idle, "logit_adjustment"}
+        pans = PanSettings.model_fields if issubclass(method, Learner) and run.get("pan") else ()
+        return {*method.Options.model_fields, *pans} - {*idle, "logit_adjustment"}
 
     def effective(self, run: Table) -> Table | None:
         """Without the keys that have no bearing. None for logit adjustment on a method that trains nothing."""
         method = self.method(run)
-        check_keys(run, [*_RUN_KEYS, *LearnerOptions.model_fields, *method.Options.model_fields], "run key")
+        known = [*LearnerOptions.model_fields, *PanSettings.model_fields, *method.Options.model_fields]
+        check_keys(run, [*_RUN_KEYS, *known], "run key")
         run = run | {"la": run.get("logit_adjustment", run.get("la", False))}
         if not isinstance(run["la"], bool):
             raise AdaptersError(f"la = {run['la']!r} in the recipe must be true or false, without quotes.")
