@@ -77,7 +77,7 @@ def peak_bytes(method: str, **options: Any) -> int:
     with torch.device("meta"):
         model = torchvision.models.resnet50()
     gc.collect()
-    no_generator = mock.patch.object(adapters.Adapter, "generator", lambda *_: torch.Generator())  # meta has none
+    no_generator = mock.patch.object(adapters.Adapter, "generator", return_value=torch.Generator())  # meta has none
     with Tally() as tally, no_generator, warnings.catch_warnings(action="ignore"):
         options |= SHORTENED.get(method, {}) | {"batch_size": BATCH_SIZE}
         adapter = adapters.create(method, model.to_empty(device="meta"), **options)

@@ -17,6 +17,7 @@ from adapters.core.export import plain_copy
 from adapters.core.graphed import GraphedStep
 from adapters.core.network import Network
 from adapters.core.prior_adjustment import SOURCE_IMAGES, PriorAdjustment
+from adapters.core.snapshot import Snapshot
 from adapters.core.state import Part, State
 from adapters.core.stowed import Packed, Stowed
 from adapters.errors import AdaptersError, caution
@@ -87,6 +88,7 @@ class Adapter:
         self._last_batch: Tensor | None = None
         self._graphed: GraphedStep | None = None
         self._preview: tuple[object, Self] | None = None
+        self._models_at_start: list[Snapshot] = []
         self._uncalibrated: dict[str, Tensor] = {}
         with torch.inference_mode(False):
             allow_gradients(model)
@@ -244,6 +246,8 @@ class Adapter:
     def reset(self) -> None:
         """Return to the state before the first batch."""
         self.steps, self._last_batch = 0, None
+        for model in self._models_at_start:
+            model.restore()
         self._store.load(self._store.initial())
 
     @contextmanager
@@ -363,10 +367,7 @@ class Adapter:
         self.network = self._enlist(self.model, "network")
         source = saved.digest_of(self.model)  # before a method's start can change it
         if self.network.has_own_state:
-            caution(
-                "The model changes as it runs, even in eval mode. A run puts it back between domains, "
-                "but reset() and state_dict() do not cover that."
-            )
+            caution("The model changes as it runs, even in eval mode. A reset undoes that, but no state saves it.")
         family = self.options.family or base.family_of(self.classes, shape[2:])
         authors = getattr(self.options, "variant", None) == "authors"
         setting = base.Setting(family, is_transformer(self.model), self.classes, shape[0], self._class_ratio, authors)
@@ -385,6 +386,7 @@ class Adapter:
             self.pan = self.add(PriorAdjustment(settings, list(self._networks)), "pan")
         if not self.is_built_in():  # ours never write to them
             self.keep_shared("buffers", {str(at): buffer for at, buffer in enumerate(self.model.buffers())})
+        self._models_at_start = [network.own_state() for network in self._networks]
         self._header = saved.header(self._method_name, shape, self._store, source, self.options)
         if self.options.cuda_graph:
             if not self.capturable or self.pan:

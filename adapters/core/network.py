@@ -15,6 +15,7 @@ from adapters.core import process
 from adapters.core.compiled import Compiled
 from adapters.core.lean import Slimmer
 from adapters.core.options import Options
+from adapters.core.snapshot import Snapshot
 from adapters.core.state import State
 from adapters.core.statistics import Batch, Layer, Moments, Statistics, Stored, ruled, use_batch_statistics
 from adapters.errors import AdaptersError
@@ -99,6 +100,10 @@ class Network:
         """Undo the caller's normalisation, which each pass applies again."""
         return images if self._input is None else torch.addcmul(self._input[0], images, self._input[1])
 
+    def own_state(self) -> Snapshot:
+        """What a model that changes as it runs, even in eval mode, holds now."""
+        return Snapshot(self.model if self.has_own_state else None, (nn.Parameter,))
+
     @contextmanager
     def eager(self) -> Iterator[None]:
         """For passes with temporary hooks, which compiled code would not see."""
@@ -172,6 +177,8 @@ class Network:
         with process.TURN, autocast, self._tuning(is_odd), ExitStack() as more:
             if self.draws:
                 more.enter_context(process.seeded(self._seed, anew=False))
+            if self.has_own_state and not self.stepping:
+                more.callback(self.own_state().restore)
             if compiled is None:  # code that the user compiled holds the layers as they were, and would miss the rules
                 more.enter_context(torch.compiler.set_stance("force_eager"))
             yield

@@ -81,7 +81,8 @@ class State:
     def settle(self) -> None:
         # All are copied before any is written, as one may have been assigned another's tensor.
         assigned = {name: slot.current for name, slot in self._slots.items() if slot.current is not slot.tensor}
-        self.load({name: torch.as_tensor(value).detach().clone() for name, value in assigned.items()})
+        tensors = {name: v if isinstance(v, Tensor) else torch.as_tensor(v) for name, v in assigned.items()}
+        self.load({name: tensor.detach().clone() for name, tensor in tensors.items()})
 
     def rebase(self, names: Iterable[str]) -> None:
         """Make these tensors' present values the ones that a reset returns to."""

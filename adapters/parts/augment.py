@@ -50,8 +50,10 @@ class View:
     def apply(self, images: Tensor, noise: Tensor | None) -> Tensor:
         """CoTTA's version, given standard normal `noise`; without it ROID's, which reflects and does not blur."""
         images = images.clamp(0, 1).contiguous()
-        for name, amount in self.colour:
-            images = getattr(vision, f"adjust_{name}")(images.clamp(1e-8, 1) if name == "gamma" else images, amount)
+        with torch.device("cpu"):  # where torchvision expects its constants to start
+            for name, amount in self.colour:
+                adjust = getattr(vision, f"adjust_{name}")
+                images = adjust(images.clamp(1e-8, 1) if name == "gamma" else images, amount)
         if noise is None:
             images = self._warp(images, "reflection", margin=0)
         else:

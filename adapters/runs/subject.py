@@ -19,7 +19,7 @@ from adapters.methods.foreign import Foreign
 from adapters.models.outputs import alike
 
 # The core's own books, which a look for undeclared state passes over.
-_CORE_TYPES = (State, Network, Weights, Optimizer, LogitAdjustment, PriorAdjustment)
+_CORE_TYPES = (State, Network, Weights, Optimizer, LogitAdjustment, PriorAdjustment, Snapshot)
 _CORE_ATTRIBUTES = {"steps", "_generators", "_last_batch", "_observed", "_updated", "_earlier_updates"}
 _CORE_ATTRIBUTES |= {"_uncalibrated", "training", "track_running_stats"}
 
@@ -77,7 +77,8 @@ class Watched(Subject):
 
     def __init__(self, adapter: Adapter, classes: int) -> None:
         super().__init__(adapter, classes)
-        self._name, self._is_foreign = type(adapter).__name__, isinstance(adapter, Foreign)
+        self._name = "The model" if adapter.is_built_in() else type(adapter).__name__
+        self._is_foreign = isinstance(adapter, Foreign)
         self._start, self._undeclared_steps = self._snapshot(), 0
         self._witness: tuple[Tensor, Tensor] | None = None  # a batch, and its prediction before any step
 
@@ -118,7 +119,8 @@ class Watched(Subject):
             )
 
     def can_resume(self) -> bool:
-        if change := "its state" if self._is_foreign else self.undeclared_change():
+        is_opaque = self._is_foreign or self.adapter.network.has_own_state
+        if change := "its state" if is_opaque else self.undeclared_change():
             caution(f"{self._name} does not declare {change}, so it cannot resume: a killed run redoes its domain.")
         return not change
 

@@ -32,7 +32,9 @@ def broken(record):
 @pytest.fixture(scope="module")
 def finished(benchmark, tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
-    adapters.run(benchmark.path, model=MODEL, method="tent", lr=0.1, batch_size=16, eval_points=4, out=out)
+    with pytest.MonkeyPatch.context() as patch:  # memory is measured only in a process of our own
+        patch.setattr("adapters.runs.cost.process_is_ours", lambda: True)
+        adapters.run(benchmark.path, model=MODEL, method="tent", lr=0.1, batch_size=16, eval_points=4, out=out)
     return Finished.read(out)
 
 

@@ -84,14 +84,15 @@ def noisy(draw=lambda: torch.randn(16)):
 
 
 def with_own_generator():
-    return noisy(np.random.default_rng(0).random)
+    generator = np.random.default_rng(0)
+    return noisy(lambda: generator.random())
 
 
 def centring():
     return nn.Sequential(Centring(), tiny_model())
 
 
-@pytest.mark.parametrize("draw", [lambda: torch.randn(16), np.random.rand, lambda: random.random() < 0.5])
+@pytest.mark.parametrize("draw", [lambda: torch.randn(16), lambda: np.random.rand(), lambda: random.random() < 0.5])
 def test_the_seed_decides_what_a_model_draws(draw):
     def logits(seed):
         adapter = create("rotta", model=noisy(draw), seed=seed)

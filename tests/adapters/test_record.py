@@ -122,7 +122,7 @@ def test_an_unusable_tracker_is_refused(tracker, message, run):
 
 
 @pytest.mark.cuda
-def test_recording_a_step_does_not_wait_for_the_gpu(benchmark, tmp_path):
+def test_recording_a_step_does_not_wait_for_the_gpu(benchmark, tmp_path, as_a_worker):
     from adapters.runs.record import Parts
     from adapters.runs.recording import Recorder, summary
     from adapters.runs.subject import Subject
