@@ -100,6 +100,6 @@ class _Sums(Stored):
         mean, variance = image_moments(features)
         mean = mean - layer.stored[0]
         members = F.one_hot(layer.labels.repeat_interleave(rows), self.classes).T / rows
-        with torch.autocast(features.device.type, enabled=False):
+        with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
             self.by_layer[layer] += members @ torch.stack([mean, variance + mean.square()]).float()
         return layer.stored

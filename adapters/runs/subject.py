@@ -83,6 +83,8 @@ class Watched(Subject):
         self._witness: tuple[Tensor, Tensor] | None = None  # a batch, and its prediction before any step
 
     def __call__(self, images: Tensor) -> Tensor:
+        if self.adapter.is_built_in() and not self.adapter.steps:
+            self.adapter.reset()  # the run has looked at the model by now, which may have moved it on
         if self._witness is None and not self.adapter.steps and not self.adapter.takes_source_images:
             self._witness = images, self.adapter.predict(images)
         # A Learner's steps show in its θ. Any other method may train through an optimiser of its own.

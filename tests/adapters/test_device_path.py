@@ -15,10 +15,10 @@ from tests.adapters.tiny import batches, same_state, tiny_model
 from tests.shared import ROOT
 
 CAPTURABLE = ["tent", "eta", "eata", "sar"]
-SPEED = (ROOT / "docs" / "speed.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs" / "gpu.md").read_text(encoding="utf-8")
 READ_BACK = {
     name
-    for row in re.findall(r"^\| (.*?) \|", SPEED.partition("### Reading back")[2], re.M)
+    for row in re.findall(r"^\| (.*?) \|", MANUAL.partition("## Reading back")[2], re.M)
     for name in re.findall(r"`(\w+)`", row)
 }
 
