@@ -56,8 +56,11 @@ class Classifier:
             output, calls = self._record(images, self._named(head_name))
             with torch.no_grad():
                 self._read(output, calls, head_name, logits_at)
+                settled = _buffers(module)  # a first pass may fill a cache, which has to stay
                 self._try_variants(images)
-                self.writes_buffers = _put_back(module, buffers)
+                self.writes_buffers = bool(_changed(module, settled))
+                for buffer, original in _changed(module, buffers) if self.writes_buffers else []:
+                    buffer.copy_(original)
         if kept is not None:
             if not kept or min(kept) < 0 or max(kept) >= self.classes or len(set(kept)) < len(kept):
                 raise AdaptersError(f"kept_outputs must be distinct numbers from 0 to {self.classes - 1}.")
@@ -149,9 +152,8 @@ class Classifier:
                 for module in heads:
                     hooks.enter_context(module.register_forward_hook(note_call))
                 output = self.module(given := images.to(self._dtype, copy=True))
-            self.changes_its_input = not given.is_meta and not torch.equal(
-                given, images.to(self._dtype)
-            )  # images -= mean
+            # As `images -= mean` does.
+            self.changes_its_input = not given.is_meta and not torch.equal(given, images.to(self._dtype))
             return output, calls
         except torch.OutOfMemoryError:
             raise
@@ -203,9 +205,9 @@ class Classifier:
         if crashes or (first := logits_of(images)) is None:
             self._layout = torch.contiguous_format
             first = logits_of(images)
-        alone, again = logits_of(images[:1]), logits_of(images)
+        alone, again = logits_of(1 - images[:1]), logits_of(images)
         self.takes_one_image = alone is not None and alone.shape == (1, self.classes)
-        self.repeats = first is None or again is None or first.is_meta or torch.allclose(first, again, equal_nan=True)
+        self.repeats = first is None or again is None or first.is_meta or first.allclose(again, 1e-4, 1e-5, True)
 
 
 def made_up_images(shape: Sequence[int], device: torch.device) -> Tensor:
@@ -216,13 +218,10 @@ def _buffers(module: nn.Module) -> dict[str, Tensor]:
     return {n: b.detach().clone() for n, b in module.named_buffers() if not (nn.parameter.is_lazy(b) or b.is_meta)}
 
 
-def _put_back(module: nn.Module, buffers: dict[str, Tensor]) -> bool:
-    """Whether any had changed. One that has another shape by now is a cache."""
+def _changed(module: nn.Module, buffers: dict[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """Each buffer that differs from its copy, with the copy. One that has another shape by now is a cache."""
     pairs = [(now, buffers[name]) for name, now in module.named_buffers() if name in buffers]
-    changed = [(now, old) for now, old in pairs if now.shape == old.shape and not now.equal(old)]
-    for now, old in changed:
-        now.copy_(old)
-    return bool(changed)
+    return [(now, old) for now, old in pairs if now.shape == old.shape and ((now != old) & (old == old)).any()]
 
 
 def _logarithm(probabilities: Tensor) -> Tensor:

@@ -148,6 +148,20 @@ def test_a_model_with_state_of_its_own_is_named_and_left_as_it_was():
     assert model[0].centre == 0
 
 
+def test_a_buffer_that_the_first_pass_fills_stays_filled():
+    class Caching(Centring):
+        is_filled = False
+
+        def forward(self, images):
+            if not self.is_filled:
+                self.centre, self.is_filled = self.centre + 0.5, True
+            return images - self.centre
+
+    adapter = create("source", model=nn.Sequential(Caching(), tiny_model()))
+    torch.testing.assert_close(adapter(STREAM[0]), tiny_model().eval()(STREAM[0] - 0.5), atol=1e-4, rtol=0)
+    assert not adapter.network.has_own_state
+
+
 def test_a_learner_takes_pans_options():
     given = {"window": 8, "probe_depth": 0.2, "feedback": 1, "gate": False, "anchor": 0.5, "overshoot": 0}
     learner, pan = create("tent", pan=True, lr=0, **given), create("pan", **given)
