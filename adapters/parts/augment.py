@@ -34,9 +34,10 @@ class View:
     @classmethod
     def draw(cls, height: int, width: int, generator: torch.Generator) -> "View":
         def uniform(low: float, high: float) -> float:
-            return low + (high - low) * torch.rand((), generator=generator).item()
+            return low + (high - low) * torch.rand((), generator=generator, device="cpu").item()
 
-        names = [list(_COLOUR_RANGES)[at] for at in torch.randperm(len(_COLOUR_RANGES), generator=generator)]
+        order = torch.randperm(len(_COLOUR_RANGES), generator=generator, device="cpu")
+        names = [list(_COLOUR_RANGES)[at] for at in order]
         return cls(
             colour=[(name, uniform(*_COLOUR_RANGES[name])) for name in names],
             angle=uniform(-15, 15),
@@ -49,8 +50,10 @@ class View:
     def apply(self, images: Tensor, noise: Tensor | None) -> Tensor:
         """CoTTA's version, given standard normal `noise`; without it ROID's, which reflects and does not blur."""
         images = images.clamp(0, 1).contiguous()
-        for name, amount in self.colour:
-            images = getattr(vision, f"adjust_{name}")(images.clamp(1e-8, 1) if name == "gamma" else images, amount)
+        with torch.device("cpu"):  # where torchvision expects its constants to start
+            for name, amount in self.colour:
+                adjust = getattr(vision, f"adjust_{name}")
+                images = adjust(images.clamp(1e-8, 1) if name == "gamma" else images, amount)
         if noise is None:
             images = self._warp(images, "reflection", margin=0)
         else:
