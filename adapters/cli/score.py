@@ -39,9 +39,8 @@ def score(
 
     if folder.resolve().is_relative_to(out.resolve()):
         raise AdaptersError(f"The runs to score are in {out}. Choose another --out.")
-    changes = {"eval_points": eval_points, "holdout_stats": holdout_stats, "holdout_share": holdout_share}
-    changes |= {"domains": domain, "device": device} | values(assignments)
-    found = scoring_jobs(folder, out, changes)
+    scoring = {"eval_points": eval_points, "holdout_stats": holdout_stats, "holdout_share": holdout_share}
+    found = scoring_jobs(folder, out, {**scoring, "domains": domain, "device": device, **values(assignments)})
     if [job.name for job in found] == ["."] and not ray:
         print(execute(found[0].spec, out, overwrite)[0].table())
         print(f"The result is {out / RESULT}.")

@@ -100,7 +100,7 @@ def _withheld(folds: Folds) -> Iterator[None]:
     """Each convolution hands its output straight to its BatchNorm, and NaN to the model."""
     outputs: dict[nn.Module, Tensor] = {}
 
-    def forward(convolution: nn.Conv2d, features: Tensor) -> Tensor:
+    def forward(convolution: Any, features: Tensor) -> Tensor:
         outputs[convolution] = nn.Conv2d.forward(convolution, features)
         return torch.full_like(outputs[convolution], torch.nan)
 

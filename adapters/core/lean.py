@@ -46,7 +46,7 @@ def _slim(node: Any) -> None:
 def _replace(
     node: Any, name: str, pack: Callable[[Tensor], Recipe], pays: Callable[..., bool] = lambda _: True
 ) -> None:
-    saved = getattr(node, f"_raw_saved_{name}", None)
+    saved: Any = getattr(node, f"_raw_saved_{name}", None)
     # Activation checkpointing has hooks of its own there. A PyTorch that cannot tell us keeps everything.
     if getattr(saved, "unpack_hook", True) is not None:
         return

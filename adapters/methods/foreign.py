@@ -69,7 +69,7 @@ class Foreign(Adapter):
     def state_dict(self) -> NoReturn:
         raise AdaptersError(f"{self._method_name} does not declare its state, so that cannot be saved or loaded.")
 
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+    def load_state_dict(self, state: Mapping[str, Tensor], strict: bool = True) -> None:
         self.state_dict()
 
     def export(self, images: Tensor | None = None) -> NoReturn:

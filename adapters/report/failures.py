@@ -115,7 +115,7 @@ def _variant(spec: RunSpec) -> dict[str, Any]:
 
 
 def _setting(settings: streams.Settings | None) -> dict[str, Any] | None:
-    return settings and settings.model_dump(mode="json", exclude={"seed", "layout"})
+    return settings.model_dump(mode="json", exclude={"seed", "layout"}) if settings else None
 
 
 def _name(spec: RunSpec) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from importlib.metadata import version
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -150,7 +150,7 @@ class Ready:
     def _require_adjustment(self) -> None:
         """A stream that ends within the warm-up would give the plain method's score under the name of LA."""
         steps = 0
-        for name, following in pairwise([*self.domains, None]):
+        for name, following in zip_longest(self.domains, self.domains[1:]):
             steps = self.steps_of(name) + (0 if self.benchmark.resets_before(name) else steps)
             ends = following is None or self.benchmark.resets_before(following)
             if self.spec.la and ends and steps <= (warmup := self.adapter.options.warmup):

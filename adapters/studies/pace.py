@@ -47,7 +47,7 @@ class Pace(NamedTuple):
 
 def measure(spec: RunSpec, sample: streams.Benchmark) -> Pace:
     device = machine.choose_device(spec.device)
-    changes = {"benchmark": str(sample.path), "domains": ()}
+    changes: dict[str, object] = {"benchmark": str(sample.path), "domains": ()}
     changes |= {"options": spec.options | {"warmup": 0}} if spec.la else {}  # the sample is shorter than any
     with machine.tuned(device):
         return _measure(spec.model_copy(update=changes), device)

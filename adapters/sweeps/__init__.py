@@ -1,1 +1,0 @@
-"""Released import paths and signatures, for what now lives in `adapters.studies`."""

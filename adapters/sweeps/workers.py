@@ -1,5 +1,0 @@
-"""A released import path."""
-
-from adapters.studies.workers import Outcome
-
-__all__ = ["Outcome"]
