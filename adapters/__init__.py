@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from adapters.models import load_model
     from adapters.parts.losses import entropy
     from adapters.report.tidy import read_scores
-    from adapters.runs.metrics import metric
+    from adapters.results.metrics import metric
     from adapters.runs.runner import run, score
     from adapters.runs.tracking import Tracker
 
@@ -43,7 +43,7 @@ _HOMES = {
     "run": "runs.runner",
     "score": "runs.runner",
     "Tracker": "runs.tracking",
-    "metric": "runs.metrics",
+    "metric": "results.metrics",
     "read_scores": "report.tidy",
 }
 

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 import streams
 from adapters.core.adapter import Adapter
 from adapters.models.layers import before_each
+from adapters.results.result import RESULT, Result
+from adapters.results.spec import RunSpec
 from adapters.runs.feed import as_input
-from adapters.runs.result import RESULT, Result
 from adapters.runs.runner import Run
-from adapters.runs.spec import RunSpec
 
 NOISE, VISIBLE_DIGIT, STEPS, BATCH_SIZE = "gaussian_noise", 5, 600, 64
 DRAWN_DIGITS = {0: "#0072b2", 1: "#009e73", VISIBLE_DIGIT: "#d55e00"}

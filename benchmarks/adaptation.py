@@ -22,10 +22,10 @@ from workloads import WORKLOADS, add_models_argument
 
 import adapters
 import streams
+from adapters.results.spec import RunSpec
 from adapters.runs import machine
-from adapters.runs.owner import claim_process
 from adapters.runs.runner import Run
-from adapters.runs.spec import RunSpec
+from adapters.runs.speed.owner import claim_process
 
 LR, EVAL_POINTS = 2.5e-4, 2
 IMAGENET_STEPS, IMAGENET_HOLDOUT_BATCHES = 2344, 21 * 157

@@ -12,7 +12,7 @@ from workloads import WORKLOADS, add_models_argument
 
 import adapters
 from adapters.runs import machine
-from adapters.runs.owner import claim_process
+from adapters.runs.speed.owner import claim_process
 
 
 def compare(method: str, name: str, batch_size: int, steps: int) -> None:

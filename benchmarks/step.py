@@ -20,7 +20,7 @@ from workloads import WORKLOADS, add_models_argument
 
 import adapters
 from adapters.runs import machine
-from adapters.runs.owner import claim_process
+from adapters.runs.speed.owner import claim_process
 
 
 def seconds(work: Callable[[], Any], device: torch.device) -> float:

@@ -4,7 +4,7 @@ import typer
 
 import streams
 from adapters.cli import check, compare, demo, listing, report, run, score, sweep
-from adapters.runs.owner import claim_process
+from adapters.runs.speed.owner import claim_process
 
 app = typer.Typer(
     help="Run test-time adaptation methods on `streams` benchmarks.",

@@ -22,9 +22,9 @@ def check(
 ) -> None:
     """Run the tests that every built-in method passes: resetting, resuming, predicting, odd batches and --la."""
     require(*RUNNING)
+    from adapters.guard.checks import Trial, run_checks, small_model
     from adapters.methods import find_method
     from adapters.models import load_model
-    from adapters.runs.checks import Trial, run_checks, small_model
 
     factory = partial(load_model, model, weights) if model else small_model
     failed = 0

@@ -55,9 +55,9 @@ def run(
 ) -> None:
     """Run one method on a benchmark. A killed run goes on from its last evaluation point."""
     require(*RUNNING)
-    from adapters.runs.result import RESULT
+    from adapters.results.result import RESULT
+    from adapters.results.spec import RunSpec
     from adapters.runs.runner import execute
-    from adapters.runs.spec import RunSpec
 
     adjustment = {"tau": tau, "alpha": alpha, "warmup": warmup, "prior": prior}
     if not la and (given := [name for name, value in adjustment.items() if value is not None]):

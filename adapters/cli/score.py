@@ -31,7 +31,7 @@ def score(
 ) -> None:
     """Score finished runs again from their trajectories, without adapting. What you leave out stays as it was."""
     require(*RUNNING, "pandas")
-    from adapters.runs.result import RESULT
+    from adapters.results.result import RESULT
     from adapters.runs.runner import execute
     from adapters.studies import sweep as sweeps
     from adapters.studies.rescoring import scoring_jobs

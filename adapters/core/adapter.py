@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from adapters.core import inputs, process, saved
 from adapters.core import options as base
 from adapters.core.export import plain_copy
-from adapters.core.graphed import GraphedStep
 from adapters.core.network import Network
 from adapters.core.prior_adjustment import SOURCE_IMAGES, PriorAdjustment
 from adapters.core.snapshot import Snapshot
+from adapters.core.speed.graphed import GraphedStep
 from adapters.core.state import Part, State
 from adapters.core.stowed import Packed, Stowed
 from adapters.errors import AdaptersError, caution

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from adapters.core import process
-from adapters.core.compiled import Compiled
-from adapters.core.lean import Slimmer
 from adapters.core.options import Options
 from adapters.core.snapshot import Snapshot
+from adapters.core.speed.compiled import Compiled
+from adapters.core.speed.slimming import Slimmer
 from adapters.core.state import State
 from adapters.core.statistics import Batch, Layer, Moments, Statistics, Stored, ruled, use_batch_statistics
 from adapters.errors import AdaptersError
@@ -50,8 +50,8 @@ class Network:
         self._doubled = self._replaying = self._learns_from_odd_sizes = False
         self.batch_statistics = batch_statistics
         self._compiled = Compiled(model, self.device, options.cuda_graph) if options.compile else None
-        lean = self.device.type == "cpu" if options.save_memory is None else options.save_memory
-        self._lean = lean and not is_transformer(model)
+        saves = self.device.type == "cpu" if options.save_memory is None else options.save_memory
+        self._slims = saves and not is_transformer(model)
         self._convolutions = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
         self._recalled: tuple[Tensor, Tensor | None] | None = None
         self._input: Any = None
@@ -189,7 +189,7 @@ class Network:
 
     def _slimming(self, compiled: Compiled | None) -> AbstractContextManager[Any]:
         """A convolution that learns needs its input whole, and a compiler makes its own choice of what to keep."""
-        if not self._lean or compiled or not torch.is_grad_enabled():
+        if not self._slims or compiled or not torch.is_grad_enabled():
             return nullcontext()
         learning = any(layer.weight.requires_grad for layer in self._convolutions)
         return nullcontext() if learning else before_each(self.classifier.layers, Slimmer())

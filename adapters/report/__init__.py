@@ -15,8 +15,8 @@ from adapters.report.files import replace_report
 from adapters.report.layout import Section
 from adapters.report.leaderboard import Leaderboard
 from adapters.report.tables import section_of
-from adapters.runs.metrics import Metric, find_metric
-from adapters.runs.result import Result
+from adapters.results.metrics import Metric, find_metric
+from adapters.results.result import Result
 from adapters.studies.finished import Finished
 
 __all__ = ["compare_with", "print_tables", "report"]

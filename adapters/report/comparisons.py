@@ -10,8 +10,8 @@ from adapters.report.facts import LA_OPTIONS, Facts, grouped, setting_of, varian
 from adapters.report.labels import Label
 from adapters.report.rows import Row
 from adapters.report.sources import by_source
-from adapters.runs.metrics import METRICS, Metric
-from adapters.runs.result import Result
+from adapters.results.metrics import METRICS, Metric
+from adapters.results.result import Result
 from adapters.studies.finished import Finished
 
 _MOVE_NORM = ("batch_size", "precision", "holdout_stats")

@@ -12,7 +12,7 @@ from adapters.report.estimates import CONFIDENCE, Uncertainty, jackknife
 from adapters.report.labels import Label, heading
 from adapters.report.layout import MISSING, Cell, Section, Table, plural, signed
 from adapters.report.rows import Row
-from adapters.runs.metrics import Metric
+from adapters.results.metrics import Metric
 from adapters.studies.finished import Finished, mean_of
 
 MOST_GROUPS = 20  # of classes in a stratum; each costs one more computation of the metric

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from adapters.report.figures import Figure
 from adapters.report.layout import Section, Table, file_name
-from adapters.runs.metrics import Metric
+from adapters.results.metrics import Metric
 
 COLUMN_CHARACTERS = 76  # what a paper's column holds in small type
 PAGE_LINES = 56

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from adapters.runs.result import Result
+from adapters.results.result import Result
 from adapters.studies.finished import Finished
 
 Facts = dict[str, Any]

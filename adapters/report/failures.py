@@ -10,9 +10,9 @@ from adapters.errors import AdaptersError
 from adapters.report.facts import grouped
 from adapters.report.labels import METHODS, phrase, printable
 from adapters.report.layout import Section, plural
-from adapters.runs.result import RESULT, Result
-from adapters.runs.spec import RunSpec
-from adapters.runs.unfinished import ERROR_FILE, STATUS, UNFINISHED, Status
+from adapters.results.result import RESULT, Result
+from adapters.results.spec import RunSpec
+from adapters.results.unfinished import ERROR_FILE, STATUS, UNFINISHED, Status
 from adapters.studies.finished import Finished, outside_trials, read_finished
 
 _IMMATERIAL = {"benchmark", "seed", "trajectory", "device", "memory", "record", "tracker", "drift", "save_model"}

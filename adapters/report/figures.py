@@ -15,7 +15,7 @@ from adapters.report.leaderboard import Leaderboard
 from adapters.report.rows import Row
 from adapters.report.scatter import Scatter, draw_scatter
 from adapters.report.sweeps import Sweep, find_sweeps
-from adapters.runs.metrics import METRICS, Metric
+from adapters.results.metrics import METRICS, Metric
 from adapters.studies.finished import Finished
 
 _CURVES = {

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from adapters.errors import AdaptersError
-from adapters.runs.result import Result
+from adapters.results.result import Result
 from adapters.studies.finished import read_finished
 
 LEDGER = ".report-files"  # the names that the last report wrote, which are all that the next may remove

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from adapters.report.facts import CONDITIONS, EVAL_POINTS, Facts, differing, grouped, without
 from adapters.report.rows import Row
-from adapters.runs.metrics import Metric
-from adapters.runs.result import Result
+from adapters.results.metrics import Metric
+from adapters.results.result import Result
 
 # How methods' papers write their names, in the order of a table. Any other follows, under its own name.
 _ORDER = (

@@ -13,7 +13,7 @@ from adapters.report.labels import Label, heading, printable
 from adapters.report.layout import Cell, Section, Table, number, plural, with_best
 from adapters.report.rows import Replicate, Row
 from adapters.report.tables import companions
-from adapters.runs.metrics import METRICS, Metric
+from adapters.results.metrics import METRICS, Metric
 
 _MOST_NAMED = 3  # settings, in the caption
 

@@ -8,7 +8,7 @@ from adapters.report.facts import CONDITIONS, differing, grouped
 from adapters.report.labels import USUAL, kind_of, phrase, printable
 from adapters.report.layout import plural
 from adapters.report.rows import HARDLY, Row
-from adapters.runs.reading import steps_of
+from adapters.results.reading import steps_of
 
 _MOST_NAMED = 3
 _ORIGINS = {"released": "images as released", "corrupted": "images corrupted by tta-streams"}

@@ -9,7 +9,7 @@ from importlib.resources import files
 import streams
 from adapters.report.labels import USUAL
 from adapters.report.rows import Row
-from adapters.runs.result import Result
+from adapters.results.result import Result
 
 CREDIT = (
     "Weerasinghe, Tennakoon, Chuah and Bab-Hadiashar, "

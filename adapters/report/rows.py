@@ -7,9 +7,9 @@ from typing import Self
 
 from adapters.report.estimates import Estimate
 from adapters.report.facts import Facts, variant_of, without
-from adapters.runs.metrics import METRICS, Metric
-from adapters.runs.reading import steps_of
-from adapters.runs.result import Result
+from adapters.results.metrics import METRICS, Metric
+from adapters.results.reading import steps_of
+from adapters.results.result import Result
 from adapters.studies.finished import Finished
 from adapters.studies.selection import Selection
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from adapters.report.facts import Facts, grouped, setting_of
-from adapters.runs.reading import steps_of
+from adapters.results.reading import steps_of
 from adapters.studies.finished import Finished
 
 _IMPOSSIBLE = 1e-9  # a probability

@@ -11,8 +11,8 @@ from adapters.report.comparisons import Comparison
 from adapters.report.facts import CONDITIONS, without
 from adapters.report.labels import printable
 from adapters.report.rows import Row
-from adapters.runs.metrics import METRICS, Metric
-from adapters.runs.result import Scores
+from adapters.results.metrics import METRICS, Metric
+from adapters.results.result import Scores
 
 _OWN_COLUMNS = ("method", "la", "tuning", "sampled", *CONDITIONS, "code")
 

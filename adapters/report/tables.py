@@ -8,7 +8,7 @@ from adapters.report.estimates import CONFIDENCE
 from adapters.report.labels import heading, phrase, printable
 from adapters.report.layout import MISSING, Cell, Section, Table, number, plural, signed, with_best
 from adapters.report.rows import Row
-from adapters.runs.metrics import METRICS, Metric, find_metric
+from adapters.results.metrics import METRICS, Metric, find_metric
 
 _SHORT_NAMES = {
     "gaussian_noise": "gauss.",

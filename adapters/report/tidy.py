@@ -11,7 +11,7 @@ from adapters.errors import caution
 from adapters.report.comparisons import compare
 from adapters.report.facts import without
 from adapters.report.failures import losses_below
-from adapters.runs.metrics import METRICS, Metric, find_metric
+from adapters.results.metrics import METRICS, Metric, find_metric
 from adapters.studies.finished import Finished, read_finished
 
 _SETTINGS = ("dataset", "severity", "cir", "scenario", "protocol")

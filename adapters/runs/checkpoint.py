@@ -9,7 +9,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
-from adapters.runs.result import DomainResult, Trace
+from adapters.results.result import DomainResult, Trace
 from streams import write_atomically
 
 CHECKPOINT = "checkpoint.safetensors"

@@ -10,8 +10,8 @@ from typing import Any
 import psutil
 import torch
 
-from adapters.runs.owner import process_is_ours
-from adapters.runs.subject import Subject
+from adapters.guard.subject import Subject
+from adapters.runs.speed.owner import process_is_ours
 
 
 class Meter:

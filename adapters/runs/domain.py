@@ -13,21 +13,21 @@ import streams
 from adapters.core.learner import Learner
 from adapters.core.network import Network
 from adapters.errors import AdaptersError
+from adapters.guard import chance
+from adapters.guard.subject import Subject
 from adapters.methods.foreign import Foreign
-from adapters.runs import chance
+from adapters.results.record import TRAJECTORY, Parts
+from adapters.results.result import Curve, DomainResult, Trace
+from adapters.results.spec import RunSpec
 from adapters.runs.checkpoint import Ongoing
-from adapters.runs.drift import pull_back, record_drift
 from adapters.runs.feed import Feed, batch_spans, decoded_bytes
-from adapters.runs.record import TRAJECTORY, Parts
 from adapters.runs.recording import Recorder
-from adapters.runs.result import Curve, DomainResult, Trace
-from adapters.runs.sampling import Rotation
-from adapters.runs.schedule import kept_steps, scored_steps
-from adapters.runs.scoring import Scorer, add_point
-from adapters.runs.shortcuts import Shortcuts
-from adapters.runs.spec import RunSpec
-from adapters.runs.subject import Subject
-from adapters.runs.trajectory import Earlier, Replay, Trajectory
+from adapters.runs.scoring.drift import pull_back, record_drift
+from adapters.runs.scoring.sampling import Rotation
+from adapters.runs.scoring.schedule import kept_steps, scored_steps
+from adapters.runs.scoring.scorer import Scorer, add_point
+from adapters.runs.scoring.trajectory import Earlier, Replay, Trajectory
+from adapters.runs.speed.shortcuts import Shortcuts
 
 RECENT_IMAGES = 256  # of the stream, whose statistics serve --holdout-stats stream and --save-model
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import streams
-from adapters.runs.decoded import decoded, decoded_bytes
+from adapters.runs.speed.decoded import decoded, decoded_bytes
 
 PREFETCHED_BATCHES = 4
 

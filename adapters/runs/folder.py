@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import safetensors
 
 from adapters.errors import AdaptersError
-from adapters.runs.record import SCHEMAS
-from adapters.runs.result import RESULT, Result
-from adapters.runs.unfinished import UNFINISHED
+from adapters.results.record import SCHEMAS
+from adapters.results.result import RESULT, Result
+from adapters.results.unfinished import UNFINISHED
 
 MODEL_FILE = "model-{}.safetensors"  # one for each domain
 CLASS_STATISTICS_FILE = "class-statistics.safetensors"

@@ -13,7 +13,7 @@ import torch
 
 from adapters.core import process
 from adapters.errors import AdaptersError, first_line
-from adapters.runs.owner import process_is_ours
+from adapters.runs.speed.owner import process_is_ours
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 

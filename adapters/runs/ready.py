@@ -20,11 +20,7 @@ from adapters.models import Target, load_recorded
 from adapters.models.checkpoints import file_and_entry
 from adapters.provenance import our_code
 from adapters.reads import digest_with_reads, watching
-from adapters.runs import machine
-from adapters.runs.calibration import Calibration
-from adapters.runs.feed import batch_spans
-from adapters.runs.owner import process_is_ours
-from adapters.runs.result import (
+from adapters.results.result import (
     AUTHORS_STREAM,
     AUTHORS_VARIANT,
     CONVENTIONS,
@@ -34,9 +30,13 @@ from adapters.runs.result import (
     Result,
     Scores,
 )
-from adapters.runs.schedule import EVALUATION_POINTS, scored_steps
-from adapters.runs.spec import RunSpec
-from adapters.runs.trajectory import Earlier
+from adapters.results.spec import RunSpec
+from adapters.runs import machine
+from adapters.runs.calibration import Calibration
+from adapters.runs.feed import batch_spans
+from adapters.runs.scoring.schedule import EVALUATION_POINTS, scored_steps
+from adapters.runs.scoring.trajectory import Earlier
+from adapters.runs.speed.owner import process_is_ours
 
 
 class Ready:

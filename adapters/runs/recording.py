@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 import streams
+from adapters.guard.subject import Subject
+from adapters.results.record import PREDICTIONS, SCHEMAS, STEPS, Parts
 from adapters.runs.cost import Meter
-from adapters.runs.record import PREDICTIONS, SCHEMAS, STEPS, Parts
-from adapters.runs.subject import Subject
 
 
 def summary(subject: Subject, outputs: Tensor, labels: Tensor) -> Tensor:

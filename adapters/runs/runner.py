@@ -14,18 +14,18 @@ import torch
 import streams
 from adapters.core.process import exact_fp32
 from adapters.errors import AdaptersError, gather_cautions
+from adapters.guard.subject import Subject, subject_of
+from adapters.results.record import SCHEMAS, Parts
+from adapters.results.result import RESULT, Result
+from adapters.results.spec import RunSpec
+from adapters.results.unfinished import UNFINISHED, Status
 from adapters.runs import machine
 from adapters.runs.checkpoint import CHECKPOINT, Ongoing, Progress, load_checkpoint, save_checkpoint
 from adapters.runs.domain import DomainRun
 from adapters.runs.folder import CLASS_STATISTICS_FILE, MODEL_FILE, clear_unfinished, make_room
 from adapters.runs.ready import Ready
-from adapters.runs.record import SCHEMAS, Parts
-from adapters.runs.result import RESULT, Result
-from adapters.runs.spec import RunSpec
-from adapters.runs.subject import Subject, subject_of
+from adapters.runs.scoring.trajectory import scoring_spec
 from adapters.runs.tracking import Tracker, find_tracker, log_point, tracking
-from adapters.runs.trajectory import scoring_spec
-from adapters.runs.unfinished import UNFINISHED, Status
 
 LOCK_SECONDS = 5  # a killed run takes a moment to let go
 

@@ -9,7 +9,7 @@ from typing import Any
 import streams
 from adapters.errors import AdaptersError
 from adapters.plugins import load_plugin
-from adapters.runs.result import Trace
+from adapters.results.result import Trace
 
 
 class Tracker:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from adapters.errors import AdaptersError, first_line, require
-from adapters.runs.owner import claim_process
+from adapters.runs.speed.owner import claim_process
 from adapters.studies.jobs import Job
 from adapters.studies.workers import Outcome, Site, run_job
 

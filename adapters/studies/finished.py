@@ -7,10 +7,10 @@ from statistics import fmean
 from typing import Self
 
 from adapters.errors import AdaptersError
-from adapters.runs.metrics import Metric
-from adapters.runs.reading import Record, steps_of
-from adapters.runs.record import PREDICTIONS
-from adapters.runs.result import RESULT, Result, Scores
+from adapters.results.metrics import Metric
+from adapters.results.reading import Record, steps_of
+from adapters.results.record import PREDICTIONS
+from adapters.results.result import RESULT, Result, Scores
 from adapters.studies.selection import VALIDATION_MARK, Selection
 
 

@@ -14,11 +14,11 @@ import torch
 from rich.filesize import decimal
 
 import streams
+from adapters.results.result import RESULT
 from adapters.runs import machine
 from adapters.runs.domain import RECENT_IMAGES
-from adapters.runs.result import RESULT
-from adapters.runs.sampling import count_parts
-from adapters.runs.schedule import kept_steps, scored_steps
+from adapters.runs.scoring.sampling import count_parts
+from adapters.runs.scoring.schedule import kept_steps, scored_steps
 from adapters.studies.jobs import Job, Stage
 from adapters.studies.pace import Pace, measure
 from adapters.studies.remaining import duration, kind_of

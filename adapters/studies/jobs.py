@@ -15,7 +15,7 @@ from adapters.core.learner import Learner
 from adapters.core.options import ADJUSTMENT_KEYS, LearnerOptions, PanSettings
 from adapters.errors import AdaptersError
 from adapters.methods import find_method, name_of
-from adapters.runs.spec import RunSpec
+from adapters.results.spec import RunSpec
 from adapters.studies.recipe import Table, check_keys, check_switches
 
 SMOKE_IMAGES = "training-digits.npz"  # the clean images of a smoke run

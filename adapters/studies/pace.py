@@ -12,14 +12,14 @@ from torch import Tensor
 import streams
 from adapters.core.adapter import BOOKKEEPING
 from adapters.core.learner import Learner
+from adapters.guard.subject import Subject, subject_of
+from adapters.results.spec import RunSpec
 from adapters.runs import machine
 from adapters.runs.cost import Meter
 from adapters.runs.feed import Feed
 from adapters.runs.ready import Ready
 from adapters.runs.recording import summary
-from adapters.runs.spec import RunSpec
-from adapters.runs.subject import Subject, subject_of
-from adapters.runs.trajectory import Trajectory
+from adapters.runs.scoring.trajectory import Trajectory
 
 PATIENCE = 1.0  # seconds that one measurement should take
 SLOWEST_STEP = 3.0  # seconds. Past it a smaller batch is timed, and scaled up

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adapters.errors import AdaptersError
-from adapters.runs.metrics import find_metric
+from adapters.results.metrics import find_metric
 from adapters.studies.jobs import ADJUSTMENT_KEYS, Job, Maker, Overrides, digest
 from adapters.studies.recipe import Recipe, Table, Tune, grid, read_recipe, subtable
 from adapters.studies.space import trials

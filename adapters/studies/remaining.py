@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import streams
-from adapters.runs.result import RESULT
-from adapters.runs.spec import RunSpec
-from adapters.runs.unfinished import Status
+from adapters.results.result import RESULT
+from adapters.results.spec import RunSpec
+from adapters.results.unfinished import Status
 from adapters.studies.jobs import Job
 
 QUIET_SECONDS = 60  # between two lines while no run ends, or a tenth of the time so far if that is more

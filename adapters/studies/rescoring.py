@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from adapters.runs.trajectory import scoring_spec
+from adapters.runs.scoring.trajectory import scoring_spec
 from adapters.studies.finished import read_finished
 from adapters.studies.jobs import Job, Stage, digest
 from adapters.studies.selection import SELECTION

@@ -11,9 +11,9 @@ import numpy as np
 
 import streams
 from adapters.errors import AdaptersError
+from adapters.results.result import RESULT, Result
+from adapters.results.unfinished import Status
 from adapters.runs.folder import clear_unfinished, set_aside
-from adapters.runs.result import RESULT, Result
-from adapters.runs.unfinished import Status
 from adapters.studies.cluster import run_on_ray
 from adapters.studies.jobs import SMOKE_IMAGES, Job, Stage
 from adapters.studies.plan import Task

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import streams
 from adapters.errors import AdaptersError
+from adapters.results.metrics import Metric
+from adapters.results.result import RESULT
 from adapters.runs.folder import set_aside
-from adapters.runs.metrics import Metric
-from adapters.runs.result import RESULT
 from adapters.studies.finished import Finished, mean_of
 from adapters.studies.jobs import Job, Maker, digest, run_identity
 from adapters.studies.recipe import VALIDATION_SEED, Table, Tune

@@ -18,11 +18,11 @@ import torch
 
 import streams
 from adapters.errors import AdaptersError, first_line
+from adapters.results.unfinished import ERROR_FILE
 from adapters.runs import machine
-from adapters.runs.decoded import DiskCache, cached_in, keep_within
-from adapters.runs.owner import claim_process
 from adapters.runs.runner import execute
-from adapters.runs.unfinished import ERROR_FILE
+from adapters.runs.speed.decoded import DiskCache, cached_in, keep_within
+from adapters.runs.speed.owner import claim_process
 from adapters.studies.jobs import Job
 
 

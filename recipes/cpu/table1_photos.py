@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from adapters.runs.result import DomainResult, Result
+from adapters.results.result import DomainResult, Result
 
 NOISE, PAPER_STEPS = "gaussian_noise", 2344
 COLOURS = {"TENT": "#0072b2", "TENT + LA": "#d55e00"}

@@ -3,7 +3,8 @@ from collections import OrderedDict
 import pytest
 
 import adapters
-from adapters.runs import decoded, machine, owner
+from adapters.runs import machine
+from adapters.runs.speed import decoded, owner
 from tests.adapters.tiny import MODEL
 from tests.samples import small_benchmark
 

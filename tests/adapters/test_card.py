@@ -14,8 +14,9 @@ from torch import nn
 import adapters
 from adapters import METHODS, AdaptersError
 from adapters.methods.tent import Tent
-from adapters.runs import decoded, machine
-from adapters.runs.spec import RunSpec
+from adapters.results.spec import RunSpec
+from adapters.runs import machine
+from adapters.runs.speed import decoded
 from adapters.studies import cluster, workers
 from adapters.studies.jobs import Job, Stage
 from tests.adapters.card import WrongDevice, pretend_cards

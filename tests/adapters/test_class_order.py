@@ -16,9 +16,9 @@ from torch.testing import assert_close
 import adapters
 import streams
 from adapters import AdaptersError, AdaptersWarning
+from adapters.guard.chance import permutation
 from adapters.models.class_names import imagenet, outputs_by_name, sorted_orders
 from adapters.models.heads import reorder
-from adapters.runs.chance import permutation
 from tests.adapters import colours
 from tests.adapters.tiny import same_state
 from tests.samples import picture, save

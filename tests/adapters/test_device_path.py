@@ -7,7 +7,7 @@ import torch
 
 import adapters
 from adapters import METHODS, AdaptersError
-from adapters.core import graphed
+from adapters.core.speed import graphed
 from adapters.methods.tent import Tent
 from tests.adapters.tape import Tape
 from tests.adapters.test_methods import LEARNERS, create, outputs

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import adapters
-from adapters.runs.drift import pull_back, record_drift
+from adapters.runs.scoring.drift import pull_back, record_drift
 from tests.adapters.tiny import batches, tiny_model
 
 

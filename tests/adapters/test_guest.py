@@ -14,9 +14,10 @@ from torch import nn
 import adapters
 from adapters import METHODS
 from adapters.core import process
-from adapters.runs import decoded, machine
-from adapters.runs.record import STEPS
-from adapters.runs.spec import RunSpec
+from adapters.results.record import STEPS
+from adapters.results.spec import RunSpec
+from adapters.runs import machine
+from adapters.runs.speed import decoded
 from adapters.studies import workers
 from adapters.studies.jobs import Job, Stage
 from tests.adapters.mortal import METHOD

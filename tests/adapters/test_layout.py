@@ -10,8 +10,7 @@ import streams
 from adapters import parts
 from tests.shared import ROOT
 
-DOWNWARDS = ["cli", "report", "studies", "runs", "methods", "parts", "core", "models"]
-RELEASED_PATHS = {ROOT / "adapters" / "core" / name for name in ("augment.py", "losses.py")}
+DOWNWARDS = ["cli", "report", "studies", "runs", "guard", "results", "methods", "parts", "core", "models"]
 
 
 def imports(path):
@@ -23,7 +22,7 @@ def imports(path):
 @pytest.mark.parametrize("folder", DOWNWARDS[1:])
 def test_a_folder_imports_only_from_those_below_it(folder):
     above = tuple(f"adapters.{name}" for name in DOWNWARDS[: DOWNWARDS.index(folder)])
-    files = set((ROOT / "adapters" / folder).glob("*.py")) - RELEASED_PATHS
+    files = set((ROOT / "adapters" / folder).rglob("*.py"))
     assert files
     assert not [(file.name, name) for file in files for name in imports(file) if name.startswith(above)]
 

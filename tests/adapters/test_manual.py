@@ -5,7 +5,7 @@ import shlex
 
 from PIL import Image
 
-from adapters.runs.result import Result
+from adapters.results.result import Result
 from tests.adapters.tiny import MODEL
 from tests.samples import command
 from tests.shared import ROOT

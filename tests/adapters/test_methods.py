@@ -6,7 +6,7 @@ from torch import nn
 
 import adapters
 from adapters import METHODS, AdaptersError, AdaptersWarning
-from adapters.runs import checks
+from adapters.guard import checks
 from tests.adapters.tiny import batches, same_state, tiny_model
 
 LEARNERS = [name for name, method in METHODS.items() if issubclass(method, adapters.Learner)]

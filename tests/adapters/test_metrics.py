@@ -9,9 +9,9 @@ import pytest
 
 import adapters
 from adapters import AdaptersError
-from adapters.runs.metrics import METRICS, find_metric
-from adapters.runs.reading import Record
-from adapters.runs.result import Scores
+from adapters.results.metrics import METRICS, find_metric
+from adapters.results.reading import Record
+from adapters.results.result import Scores
 from adapters.studies.finished import Finished
 from tests.adapters.report.results import result
 from tests.adapters.tiny import MODEL
@@ -103,7 +103,7 @@ def test_forgetting_and_collapse_need_no_record(curve, forgetting, survived):
 
 
 def test_a_users_metric(finished, tmp_path, monkeypatch):
-    monkeypatch.setattr("adapters.runs.metrics.METRICS", dict(METRICS))
+    monkeypatch.setattr("adapters.results.metrics.METRICS", dict(METRICS))
     (tmp_path / "mine.py").write_text(OWN)
     expected = 100 * fmean(row["confidence"] > 0.5 for row in rows(finished, "stream"))
     assert value(finished, f"{tmp_path}/mine.py:sure") == value(finished, "sure") == pytest.approx(expected)

@@ -12,7 +12,7 @@ import adapters
 from adapters import AdaptersError, AdaptersWarning
 from adapters.core.options import PanSettings
 from adapters.core.process import Draws
-from adapters.runs.record import PREDICTIONS
+from adapters.results.record import PREDICTIONS
 from tests.adapters.test_methods import create, outputs
 from tests.adapters.tiny import batches, tiny_model
 

@@ -7,7 +7,7 @@ import torch
 
 import adapters
 from adapters import AdaptersError
-from adapters.runs.unfinished import UNFINISHED
+from adapters.results.unfinished import UNFINISHED
 from tests.adapters.tiny import MODEL
 from tests.samples import small_benchmark
 
@@ -124,9 +124,9 @@ def test_an_unusable_tracker_is_refused(tracker, message, run):
 
 @pytest.mark.cuda
 def test_recording_a_step_does_not_wait_for_the_gpu(benchmark, tmp_path, as_a_worker):
-    from adapters.runs.record import Parts
+    from adapters.guard.subject import Subject
+    from adapters.results.record import Parts
     from adapters.runs.recording import Recorder, summary
-    from adapters.runs.subject import Subject
 
     adapter = adapters.create("tent", adapters.load_model(MODEL).cuda())
     adapter.checks_inputs = False

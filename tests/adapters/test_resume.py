@@ -5,9 +5,9 @@ import signal
 import pytest
 
 import adapters
+from adapters.results.result import Result
+from adapters.results.unfinished import UNFINISHED
 from adapters.runs.checkpoint import CHECKPOINT
-from adapters.runs.result import Result
-from adapters.runs.unfinished import UNFINISHED
 from tests.adapters.mortal import METHOD
 from tests.adapters.test_methods import BUSY, DEVICES, LEARNERS
 from tests.adapters.tiny import MODEL

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import adapters
-from adapters.runs.chance import advice, is_at_chance
+from adapters.guard.chance import advice, is_at_chance
 from tests.adapters.test_run import tensors
 from tests.adapters.tiny import MODEL, batches, tiny_model
 from tests.samples import arrays, small_benchmark

@@ -6,9 +6,9 @@ import pytest
 
 import adapters
 from adapters import AdaptersError
-from adapters.runs import trajectory
-from adapters.runs.result import Result
-from adapters.runs.sampling import Rotation
+from adapters.results.result import Result
+from adapters.runs.scoring import trajectory
+from adapters.runs.scoring.sampling import Rotation
 from tests.adapters.test_methods import BUSY, LEARNERS
 from tests.adapters.test_record import interrupted, rows
 from tests.samples import command, small_benchmark, write_npz

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import adapters
 from adapters import AdaptersError, AdaptersWarning
-from adapters.core import compiled
+from adapters.core.speed import compiled
 from tests.adapters.test_methods import create, every_method
 from tests.adapters.tiny import MODEL, batches, same_state, tiny_model
 

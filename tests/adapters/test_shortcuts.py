@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 import adapters
-from adapters.core.folding import PROBE, folded, is_independent
+from adapters.core.speed.folding import PROBE, folded, is_independent
 from adapters.models.classifier import Classifier
-from adapters.runs.record import PREDICTIONS, STEPS
+from adapters.results.record import PREDICTIONS, STEPS
+from adapters.results.spec import RunSpec
 from adapters.runs.runner import Run
-from adapters.runs.spec import RunSpec
 from tests.adapters.test_methods import BUSY, create, outputs
 from tests.adapters.tiny import MODEL, batches, tiny_model
 

@@ -9,8 +9,8 @@ import pytest
 import adapters
 import streams
 from adapters.report import report
+from adapters.results.result import Result
 from adapters.runs.checkpoint import load_checkpoint
-from adapters.runs.result import Result
 from tests.adapters.tiny import tiny_model
 from tests.samples import command, picture
 

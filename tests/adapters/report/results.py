@@ -8,9 +8,9 @@ from adapters.core.options import LearnerOptions, Options
 from adapters.report import spreadsheet
 from adapters.report.comparisons import compare
 from adapters.report.tables import section_of
-from adapters.runs.metrics import METRICS
-from adapters.runs.result import BenchmarkRecord, Curve, DomainResult, Result, Scores
-from adapters.runs.spec import RunSpec
+from adapters.results.metrics import METRICS
+from adapters.results.result import BenchmarkRecord, Curve, DomainResult, Result, Scores
+from adapters.results.spec import RunSpec
 from adapters.studies.finished import Finished
 
 CORRUPTIONS = streams.Settings(dataset="imagenet_c").domain_names

@@ -8,7 +8,7 @@ from adapters import AdaptersError
 from adapters.report import compare_with, report
 from adapters.report.drawing import Line, Panel
 from adapters.report.labels import Label
-from adapters.runs.unfinished import Status
+from adapters.results.unfinished import Status
 from tests.adapters.report.results import averages, result, save, scores, sections, tables
 
 DIVERGED = "A loss or logit was not finite by step 3."

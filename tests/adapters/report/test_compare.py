@@ -8,7 +8,7 @@ from scipy import stats
 import adapters
 from adapters import AdaptersError
 from adapters.report.differences import difference, differences
-from adapters.runs.metrics import METRICS
+from adapters.results.metrics import METRICS
 from adapters.studies.finished import read_finished
 from tests.adapters.report.results import block, comparisons, result, save
 from tests.adapters.tiny import MODEL

@@ -4,7 +4,7 @@ import pytest
 from adapters.report import drawing, figures
 from adapters.report.leaderboard import Leaderboard
 from adapters.report.scatter import Scatter
-from adapters.runs.result import LayerDrift
+from adapters.results.result import LayerDrift
 from tests.adapters.report.results import CORRUPTIONS, USUAL, comparisons, result
 
 

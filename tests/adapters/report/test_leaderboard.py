@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 
 from adapters.report import documents, report
 from adapters.report.leaderboard import Leaderboard
-from adapters.runs.metrics import find_metric
+from adapters.results.metrics import find_metric
 from adapters.studies.finished import Finished
 from adapters.studies.selection import Selection, Trial
 from tests.adapters.report.results import CORRUPTIONS, averages, block, comparisons, result, save, scores, tables

@@ -5,7 +5,7 @@ import streams
 from adapters.report import print_tables
 from adapters.report.labels import METHODS
 from adapters.report.leaderboard import Leaderboard
-from adapters.runs.metrics import find_metric
+from adapters.results.metrics import find_metric
 from tests.adapters.report.results import (
     CORRUPTIONS,
     USUAL,

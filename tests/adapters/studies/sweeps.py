@@ -2,7 +2,7 @@
 
 import time
 
-from adapters.runs.result import Result
+from adapters.results.result import Result
 from adapters.studies.jobs import Overrides
 from adapters.studies.plan import expand
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adapters.runs.result import Result
+from adapters.results.result import Result
 from adapters.studies import sweep as sweeps
 from adapters.studies.workers import Site
 from tests.adapters.studies.sweeps import jobs_of, result_of

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import streams
-from adapters.runs.unfinished import Status
+from adapters.results.unfinished import Status
 from adapters.studies import forecast, remaining
 from adapters.studies import sweep as sweeps
 from adapters.studies.pace import Pace, measure

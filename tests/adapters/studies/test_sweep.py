@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import streams
-from adapters.runs import decoded
+from adapters.runs.speed import decoded
 from adapters.studies import sweep as sweeps
 from adapters.studies.workers import Site
 from tests.adapters.mortal import METHOD

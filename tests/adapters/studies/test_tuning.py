@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streams
-from adapters.runs.result import Result
+from adapters.results.result import Result
 from adapters.studies import sweep as sweeps
 from adapters.studies.finished import read_finished
 from adapters.studies.recipe import Tune

@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import BaseModel, ValidationError
 
 import streams
-from adapters.runs.spec import RunSpec
+from adapters.results.spec import RunSpec
 
 UNFINISHED = ".unfinished-run"  # the folder of all that goes once the run has ended
 STATUS = f"{UNFINISHED}/status.json"

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from adapters.core.learner import Learner
 from adapters.models.layers import norm_layers
-from adapters.runs.result import LayerDrift
+from adapters.results.result import LayerDrift
 
 
 def pull_back(learner: Learner, images: Tensor, visible: Sequence[int]) -> Tensor:

@@ -8,8 +8,8 @@ from typing import Self
 
 import pandas as pd
 
-from adapters.runs.record import PREDICTIONS, STEPS, read_domain
-from adapters.runs.result import DomainResult, Result
+from adapters.results.record import PREDICTIONS, STEPS, read_domain
+from adapters.results.result import DomainResult, Result
 
 
 class NoRecord(Exception):

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from adapters.core.adapter import BOOKKEEPING
 from adapters.errors import AdaptersError, caution
+from adapters.guard.subject import Subject
+from adapters.results.result import Curve
 from adapters.runs.feed import Feed
 from adapters.runs.recording import summary
-from adapters.runs.result import Curve
-from adapters.runs.shortcuts import Shortcuts
-from adapters.runs.subject import Subject
+from adapters.runs.speed.shortcuts import Shortcuts
 
 
 class Scorer:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 import streams
-from adapters.runs.owner import process_is_ours
+from adapters.runs.speed.owner import process_is_ours
 
 
 class DiskCache(NamedTuple):

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from adapters.core.adapter import Adapter
 from adapters.errors import AdaptersError
-from adapters.runs.record import PREDICTIONS, SCHEMAS, STEPS, TRAJECTORY, read_domain
-from adapters.runs.result import RESULT, Result
-from adapters.runs.schedule import KEPT_POINTS
-from adapters.runs.spec import RunSpec
+from adapters.results.record import PREDICTIONS, SCHEMAS, STEPS, TRAJECTORY, read_domain
+from adapters.results.result import RESULT, Result
+from adapters.results.spec import RunSpec
+from adapters.runs.scoring.schedule import KEPT_POINTS
 
 LARGEST_STATE = 2 * 10**6  # bytes. The scales and shifts of ResNet-50 take a tenth of this, and a teacher far more
 

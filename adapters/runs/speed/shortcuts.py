@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from adapters.core.adapter import Adapter
-from adapters.core.folding import PROBE, folded, is_independent
+from adapters.core.speed.folding import PROBE, folded, is_independent
+from adapters.guard.subject import Subject
 from adapters.runs.feed import Feed, Positions, batch_spans
-from adapters.runs.subject import Subject
 
 TIMED_STEPS = 5  # a domain's first steps always run the model, so that the result says what a step costs
 LARGEST_TABLE = 2**30  # bytes

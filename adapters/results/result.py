@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 import streams
 from adapters.errors import AdaptersError
-from adapters.runs.spec import RunSpec
+from adapters.results.spec import RunSpec
 
 FORMAT_VERSION = 3  # older ones lack some of the fields that have a default here
 RESULT = "result.json"

@@ -11,7 +11,7 @@ import pandas as pd
 import streams
 from adapters.errors import AdaptersError, first_line
 from adapters.plugins import load_plugin
-from adapters.runs.reading import NoRecord, Record, steps_of
+from adapters.results.reading import NoRecord, Record, steps_of
 
 CALIBRATION_BINS = 15
 COLLAPSE = 0.5  # of the best accuracy so far

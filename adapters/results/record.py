@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 import streams
 from adapters.errors import AdaptersError
-from adapters.runs.unfinished import UNFINISHED
+from adapters.results.unfinished import UNFINISHED
 
 PREDICTIONS, STEPS, TRAJECTORY = "predictions.parquet", "steps.parquet", "trajectory.parquet"
 SCHEMAS = {

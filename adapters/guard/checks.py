@@ -12,10 +12,10 @@ from adapters.core.adapter import Adapter
 from adapters.core.learner import Learner
 from adapters.core.process import seeded
 from adapters.errors import AdaptersError, first_line, gather_cautions
+from adapters.guard.subject import Watched
 from adapters.methods import create
 from adapters.methods.foreign import Foreign
 from adapters.models.layers import weights_and_biases
-from adapters.runs.subject import Watched
 
 BATCH_SIZE = 16
 

@@ -1,0 +1,1 @@
+"""Faster or smaller ways to run a network, which change no number."""

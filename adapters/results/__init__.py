@@ -1,0 +1,1 @@
+"""What a run leaves behind, and the metrics on it. None of this needs torch."""

@@ -1,0 +1,1 @@
+"""Scoring the hold-out: when, how much of it, and from which states."""

@@ -1,0 +1,1 @@
+"""Work that a run can spare."""
