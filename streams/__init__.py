@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from streams.building.outline import Outline, outline
     from streams.building.refreshing import is_current, refresh
     from streams.durable import open_atomically, write_atomically
+    from streams.flags import with_flags
     from streams.hub.publishing import publish
     from streams.hub.pulling import pull
     from streams.hub.rebuilding import rebuild
@@ -44,6 +45,7 @@ else:
             "rebuild": "streams.hub.rebuilding",
             "export": "streams.interop.exporting",
             "locked": "streams.locking",
+            "with_flags": "streams.flags",
             "open_atomically": "streams.durable",
             "write_atomically": "streams.durable",
         },
@@ -84,5 +86,6 @@ __all__ = [
     "source_images",
     "training_digits",
     "verify",
+    "with_flags",
     "write_atomically",
 ]
