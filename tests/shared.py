@@ -1,4 +1,4 @@
-"""Real data and golden outputs, which are kept beside the checkout and never in it."""
+"""Where the checkout is, and the real images and other people's outputs that are kept beside it and never in it."""
 
 from pathlib import Path
 
@@ -7,4 +7,4 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared, with the real and golden data, is absent")
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared, with the real data, is absent")

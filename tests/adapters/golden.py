@@ -1,13 +1,13 @@
-"""The tiny models and inputs of ../shared/golden/methods."""
+"""The tiny models, inputs and traces of tests/golden."""
 
 import json
 
 from safetensors.torch import load_file
 
 from tests.adapters.tiny import tiny_model
-from tests.shared import SHARED
+from tests.shared import ROOT
 
-GOLDEN = SHARED / "golden" / "methods"
+GOLDEN = ROOT / "tests" / "golden"
 TRACES = {
     name: entry for file in sorted(GOLDEN.glob("*traces.json")) for name, entry in json.loads(file.read_text()).items()
 }

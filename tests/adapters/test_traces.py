@@ -9,9 +9,6 @@ from safetensors.torch import load_file
 import adapters
 from adapters.parts.augment import View
 from tests.adapters.golden import GOLDEN, TRACES, golden_inputs, golden_model
-from tests.shared import needs_shared
-
-pytestmark = needs_shared
 
 
 def replaying(method, trace, device):
