@@ -3,19 +3,28 @@
 import torch
 from torch import nn
 
-BUSY = {"cosine_margin": 0.9}
+FROZEN = ("source", "norm", "norm_ema", "lame", "neo", "pan", "t3a", "unmix")
 OPTIONS = {
-    **{name: {} for name in ("source", "norm", "lame", "tent", "roid", "steady")},
-    **dict.fromkeys(("eta", "eata", "rdumb"), BUSY),
-    "sar": {"reset_threshold": 0},
-    "deyo": {"plpd_threshold": 0},
+    **{method: {"cosine_margin": 0.9} for method in ("eta", "eata", "rdumb")},
+    **{method: {"memory_size": 8, "update_every": 8} for method in ("rotta", "note")},
+    "adacontrast": {"queue_size": 24, "vote_after": 16},
     "cotta": {"n_views": 2, "confidence_threshold": 1},
-    "rotta": {"memory_size": 8, "update_every": 8},
+    "deyo": {"plpd_threshold": 0},
+    "petta": {"memory_size": 8, "teacher_rate": 0.2},
+    "sar": {"reset_threshold": 0},
+    "t3a": {"supports_per_class": 3},
+    "tent-pan": {"pan": True},
+    "tribe": {"entropy_margin": 1.5},
 }
 
 
-def options(method):
-    return OPTIONS[method] | {"lr": 0.02, "logit_adjustment": method not in ("source", "norm", "lame")}
+def method_of(name):
+    """A state's name is its method's, and after a hyphen what sets it apart."""
+    return name.partition("-")[0]
+
+
+def options(name):
+    return OPTIONS.get(name, {}) | {"lr": 0.02, "logit_adjustment": method_of(name) not in FROZEN}
 
 
 def waves(*shape):
