@@ -8,6 +8,7 @@ from adapters.errors import AdaptersError, AdaptersWarning
 if TYPE_CHECKING:
     from adapters.core.adapter import Adapter
     from adapters.core.learner import Learner
+    from adapters.core.session import Session
     from adapters.methods import METHODS, create
     from adapters.models import load_model
     from adapters.parts.losses import entropy
@@ -22,6 +23,7 @@ __all__ = [
     "AdaptersError",
     "AdaptersWarning",
     "Learner",
+    "Session",
     "Tracker",
     "create",
     "entropy",
@@ -36,6 +38,7 @@ __all__ = [
 _HOMES = {
     "Adapter": "core.adapter",
     "Learner": "core.learner",
+    "Session": "core.session",
     "entropy": "parts.losses",
     "METHODS": "methods",
     "create": "methods",

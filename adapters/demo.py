@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import streams
-from adapters.core.adapter import Adapter
+from adapters.core.session import Session
 from adapters.models.layers import before_each
 from adapters.results.result import RESULT, Result
 from adapters.results.spec import RunSpec
@@ -41,11 +41,11 @@ def demo(out: Path) -> None:
             spec = RunSpec.parse(
                 benchmark=str(out / benchmark), model="digits", method=method, la=la, batch_size=BATCH_SIZE
             )
-            folder = out / "runs" / f"{benchmark}-{method}{'+la' * la}"
+            folder = out / "runs" / (f"{benchmark}-{method}+la" if la else f"{benchmark}-{method}")
             folder.mkdir(parents=True, exist_ok=True)
             run = Run(spec, torch.device("cpu"))
             results[title] = run.execute(folder, advance)
-            features[title] = _features(run.adapter, holdout)
+            features[title] = _features(run.session, holdout)
 
     print(f"{'':<22}{'AllAcc':>8}{'PeAR':>8}{'visible':>9}{'hidden':>8}{'updated':>9}")
     for title, r in results.items():
@@ -55,12 +55,12 @@ def demo(out: Path) -> None:
     print(f"\nWrote {out / 'figure1.png'}, and a {RESULT} for each run under {out / 'runs'}.")
 
 
-def _features(adapter: Adapter, holdout: streams.Samples) -> np.ndarray:
+def _features(session: Session, holdout: streams.Samples) -> np.ndarray:
     """What enters the classifier, for each image of the hold-out."""
     inputs: list[torch.Tensor] = []
-    with before_each(list(adapter.model.children())[-1:], lambda _, features: inputs.append(features)):
+    with before_each(list(session.model.children())[-1:], lambda _, features: inputs.append(features)):
         for pixels, _ in holdout.batches(BATCH_SIZE):
-            adapter.predict(as_input(torch.from_numpy(pixels)))
+            session.predict(as_input(torch.from_numpy(pixels)))
     return torch.cat(inputs).numpy()
 
 

@@ -1,19 +1,16 @@
-"""Which source files decided a run: a user's, with all that they import from beside them, and ours."""
+"""Which code decided a run: a user's files, with all that they import from beside them, and our revisions."""
 
 import ast
 import hashlib
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from functools import cache
 from pathlib import Path
 
 import streams
 
 _PACKAGE = Path(__file__).resolve().parent
 _LIBRARIES = [_PACKAGE, Path(streams.__file__).resolve().parent, Path(sysconfig.get_path("stdlib")).resolve()]
-_DECISIVE_FOLDERS = ("models", "core", "parts", "runs")
-_ONLOOKERS = ("metrics.py", "tracking.py", "cost.py", "checks.py")  # they change no score
 
 
 def digest_of(texts: Iterable[bytes]) -> str:
@@ -42,21 +39,10 @@ def with_imports(files: Iterable[Path], package: str = "") -> set[Path]:
     return found
 
 
-def our_code(method: type) -> str:
-    """A digest of the core and of the built-in methods that this one is made from. Comments are no part of it."""
-    files = {file for folder in _DECISIVE_FOLDERS for file in (_PACKAGE / folder).glob("*.py")}
-    files |= {file for base in method.__mro__ if (file := file_of(base)) and file.is_relative_to(_PACKAGE)}
-    files |= set(filter(None, [file_of(streams.all_acc)]))
-    return digest_of(_statements(file) for file in files if file.name not in _ONLOOKERS)[:16]
-
-
-@cache  # it is the code as first read that runs in this process
-def _statements(file: Path) -> bytes:
-    tree = ast.parse(file.read_bytes())
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
-            node.body[0] = ast.Pass()
-    return ast.unparse(tree).encode()
+def revision_of(pieces: Iterable[object]) -> str:
+    """The revisions that the classes of a method and its parts declare, with those of their bases."""
+    classes = dict.fromkeys(base for piece in pieces for base in reversed(type(piece).__mro__))
+    return ".".join(str(vars(each)["revision"]) for each in classes if "revision" in vars(each))
 
 
 def _imports(file: Path) -> Iterator[tuple[str, Path]]:

@@ -30,8 +30,9 @@ def show(what: Annotated[str | None, Argument(help="methods or models. [default:
 
 
 def _methods() -> str:
-    from adapters.core.learner import Learner
-    from adapters.methods import METHODS, find_method, installed_methods
+    from adapters.core.choices import all_options
+    from adapters.core.options import LearnerOptions
+    from adapters.methods import METHODS, find_method, installed_methods, parts_for
 
     lines = []
     for name in [*METHODS, *installed_methods()]:
@@ -40,13 +41,14 @@ def _methods() -> str:
         except AdaptersError as error:  # one broken package must not hide the rest
             lines.append(f"{name:<12} {error}")
             continue
-        learns = issubclass(method, Learner)
-        shared = (Learner if learns else METHODS["source"]).Options.model_fields
-        optional = (method.calibration_images or method is METHODS["pan"]) and "source images" not in method.needs
+        own = all_options(method.Options, *method.with_parts).model_fields
+        needs: list[str] = [*method.needs, *(need for part in method.with_parts for need in part.needs)]
+        if "source images" not in needs and any(each.calibration_images for each in (method, *method.with_parts)):
+            needs.append("source images if given")
         facts = {
-            "options": [option for option in method.Options.model_fields if option not in shared]
-            + ["--la", "--pan"] * learns,
-            "needs": [*method.needs, *["source images if given"] * bool(optional)],
+            "options": [option for option in own if option not in LearnerOptions.model_fields],
+            "switches": [str(part.switch) for part in parts_for(method)],
+            "needs": needs,
         }
         about = method.__doc__ or getattr(sys.modules.get(method.__module__), "__doc__", None) or "No description."
         lines.append(f"{name:<12} {about.strip().splitlines()[0]}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from adapters.cli.arguments import RUNNING, Assignments, Jobs, Part, paths, require, values
+from adapters.cli.arguments import RUNNING, Assignments, Jobs, Share, paths, require, values
 from adapters.errors import AdaptersError
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def sweep(
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
     cache: Annotated[Path | None, Option(help="Where to keep decoded images meanwhile. [default: OUT]")] = None,
     cache_size: Annotated[float, Option(min=0, max=1e6, metavar="GB", help="Their limit for each benchmark.")] = 50,
-    part: Part = "1/1",
+    part: Share = "1/1",
     dry_run: Annotated[
         bool, Option("--dry-run", help="Time a few steps, print the hours, memory and disk, and stop.")
     ] = False,
@@ -63,7 +63,7 @@ def sweep(
 
 def conclude(outcomes: "list[Outcome]", out: Path) -> None:
     counts = Counter(outcome.status for outcome in outcomes)
-    diverged = f" {counts['diverged']} trial(s) diverged." * bool(counts["diverged"])
+    diverged = f" {counts['diverged']} trial(s) diverged." if counts["diverged"] else ""
     print(
         f"{counts['done']} done, {counts['skipped']} skipped, {counts['failed']} failed.{diverged} "
         f"Next: adapters report {out}"

@@ -1,19 +1,62 @@
-"""Batches as callers have them: checking one before it can do harm, and reading a loader."""
+"""Checking a caller's batch before it can do harm."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from adapters.core.adapter import Adapter
 from adapters.errors import AdaptersError, caution
 
 JUMP = 8  # normalising pixels stretches them less than 5 times, and 0–255 is far beyond that
 BYTES = 32  # no unit but 0–255 reaches this
 SLACK = 0.25  # resampling and noise can take pixels a little outside [0, 1]
 
-Labelled = tuple[Tensor, Tensor | None]  # a batch of images, with its labels if it has any
-Source = Sequence[Labelled]
+
+class Inputs:
+    seen_range: Tensor  # of the pixels that the method has adapted to
+
+    def __init__(self, method: Adapter) -> None:
+        self._method, self._assembly = method, method.assembly
+
+    def start(self) -> None:
+        self._assembly.state.keep("input_range", torch.zeros(2, device="cpu"), self, "seen_range")
+        self._caution_few(self._assembly.shape[0])
+
+    def check(self, images: Tensor) -> Tensor | None:
+        """Refuse a bad batch. For a good one, return the range of all inputs so far."""
+        shape = self._assembly.shape
+        check_form(images, shape[1] if shape else None)
+        if not self._method.checks_inputs or images.is_meta:
+            return None
+        return _check_values(images.detach(), self.seen_range if shape else None)
+
+    def admit(self, images: Tensor) -> Tensor:
+        """A checked batch as the method takes it: detached, on its device, and without the caller's normalisation."""
+        method = self._method
+        images = method.network.pixels((images.clone() if images.is_inference() else images.detach()).to(method.device))
+        if method.checks_inputs and not images.is_meta:
+            self._caution_few(len(images))
+            if "pixels" in self._assembly.needs:
+                require_pixels(images)
+        if method.options.compile:
+            torch.compiler.cudagraph_mark_step_begin()
+        return images
+
+    def accept(self, count: int, seen_range: Tensor | None) -> None:
+        """After a step on `count` images, with what `check` returned."""
+        if seen_range is None:
+            return
+        self.seen_range.copy_(seen_range)
+        if count >= 4 * (usual := self._assembly.shape[0]) and "batch_size" not in self._assembly.choices.given:
+            caution(f"The defaults follow the first batch, of {usual}. Pass batch_size= if that was unusual.")
+
+    def _caution_few(self, count: int) -> None:
+        if count < (fewest := max((layer.rule.fewest_images for layer in self._method.predictor.layers), default=1)):
+            caution(
+                f"Batches of under {fewest} images are too small for batch statistics, and accuracy can collapse. "
+                "Gather larger ones, or use a method that keeps running statistics, such as norm_ema."
+            )
 
 
 def check_form(images: Any, channels: int | None) -> None:
@@ -25,7 +68,7 @@ def check_form(images: Any, channels: int | None) -> None:
         raise AdaptersError(f"This batch has shape {tuple(images.shape)}, but earlier ones had {channels} channel(s).")
 
 
-def check_values(images: Tensor, earlier: Tensor | None) -> Tensor:
+def _check_values(images: Tensor, earlier: Tensor | None) -> Tensor:
     """Refuse what cannot be images like those that spanned `earlier`, and return the range of all together."""
     span = torch.stack(images.aminmax()).float().cpu()
     if not span.isfinite().all():
@@ -57,29 +100,3 @@ def require_pixels(images: Tensor) -> None:
             f"This method augments pixels in [0, 1], and this batch ranges from {low:.3g} to {high:.3g}.\n"
             "If it is normalised, create the method with input_mean=(...) and input_std=(...)."
         )
-
-
-def read_loader(loader: Iterable[Any], count: int, batch_size: int) -> Iterator[Labelled]:
-    """Images and labels from batches, pairs or dictionaries. Nothing past the first `count` images is asked for."""
-    if isinstance(loader, Tensor) and loader.ndim == 4:
-        loader = loader.split(batch_size)
-    for batch in loader:
-        parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, tuple | list) else [batch]
-        images = next((part for part in parts if isinstance(part, Tensor) and part.ndim > 2), batch)
-        check_form(images, None)
-        numbers = [
-            p for p in parts if isinstance(p, Tensor) and p.shape == (len(images),) and not p.is_floating_point()
-        ]
-        if isinstance(batch, Mapping):  # its other numbers may be indices or domains
-            numbers = [batch[key] for key in ("label", "labels", "target", "cls", "y") if key in batch]
-        yield images[:count], torch.as_tensor(numbers[0], device="cpu")[:count].long() if numbers else None
-        if (count := count - len(images)) <= 0:
-            return
-
-
-def require_labels(batches: Sequence[Tensor | None], classes: int) -> None:
-    labels = [labels for labels in batches if labels is not None]
-    if len(labels) < len(batches):
-        raise AdaptersError("This method needs labelled source images. Give calibrate (images, labels) pairs.")
-    if not all(0 <= part.min() <= part.max() < classes for part in labels):
-        raise AdaptersError(f"The source images' labels must be from 0 to {classes - 1}, as the model's outputs are.")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from adapters.core.snapshot import Snapshot
 from adapters.core.speed.compiled import Compiled
 from adapters.core.speed.slimming import Slimmer
 from adapters.core.state import State
-from adapters.core.statistics import Batch, Layer, Moments, Statistics, Stored, ruled, use_batch_statistics
+from adapters.core.statistics import Batch, Layer, Moments, Noting, Statistics, Stored, ruled, use_batch_statistics
 from adapters.errors import AdaptersError
 from adapters.models.classifier import NO_FEATURES, Classifier
 from adapters.models.layers import BatchNorm, batch_norms, before_each, is_transformer
@@ -116,13 +117,13 @@ class Network:
     @contextmanager
     def statistics_of(self, images: Tensor) -> Iterator[None]:
         """Within the block no image affects another: layers that read their batch take what `images` give them now."""
-        held = {layer: _Held(layer.rule) for layer in self.layers if layer.rule.mixes_images}
-        with ruled(held), self.eager() if held else nullcontext():
-            if held:
-                with torch.no_grad():
-                    self(images, update=False)
-            for rule in held.values():
-                rule.recording = False
+        noting = {layer: Noting(layer.rule) for layer in self.layers if layer.rule.mixes_images}
+        if not noting:
+            yield
+            return
+        with ruled(noting), self.eager(), torch.no_grad():
+            self(images, update=False)
+        with ruled({layer: _Held(rule.noted) for layer, rule in noting.items()}), self.eager():
             yield
 
     @contextmanager
@@ -226,15 +227,13 @@ class Network:
 
 
 class _Held(Statistics):
-    """What another rule gave in one pass, for each time that its layer ran."""
+    """Gives the same statistics in each pass, for each time that its layer runs."""
 
-    def __init__(self, inner: Statistics) -> None:
-        self.inner, self.recording = inner, True
-        self.recorded: list[Moments] = []
+    def __init__(self, noted: list[Moments]) -> None:
+        self._turns = cycle(noted)
 
     def __call__(self, features: Tensor, layer: Any) -> Moments:
-        self.recorded.append(self.inner(features, layer) if self.recording else self.recorded.pop(0))
-        return self.recorded[-1]
+        return next(self._turns)
 
 
 class _Intercept(TorchFunctionMode):

@@ -1,8 +1,8 @@
-"""The form of a saved state, and reading the released one.
+"""The form of a saved state, and reading those of earlier releases.
 
-Besides the store's tensors it holds `batch_shape`, `method` (the name, as bytes), `layout` (a digest of the tensors'
-first shapes, which tells a bank that has grown from another model's) and `origin` (JSON: a digest of the source
-weights, and the options). Format 2 has no `origin`, and format 1 has only `batch_shape`.
+Besides the state's tensors and the parts' constants it holds `batch_shape`, `method` (the name, as bytes), `layout` (a
+digest of the tensors' first shapes, which tells a bank that has grown from another model's) and `origin` (JSON: a
+digest of the source weights, and the options). Format 2 has no `origin`, and format 1 has only `batch_shape`.
 """
 
 import hashlib
@@ -15,11 +15,9 @@ from pydantic_core import to_jsonable_python
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from adapters.core.options import ADJUSTMENT_KEYS, Options
+from adapters.core.assembly import Assembly
 from adapters.core.state import State
 from adapters.errors import AdaptersError, caution
-
-CLASS_MOMENTS = "class_moments."  # pan's. They are too large to copy at each step, so the store does not hold them
 
 _HEADER = ("batch_shape", "method", "layout", "origin")
 _NEW_SINCE_FORMAT_1 = ("changed_steps", "recoveries", "input_range", "buffers.")
@@ -36,32 +34,59 @@ def digest_of(model: nn.Module) -> str:
     return digest.hexdigest()[:16]
 
 
-def header(method: str, batch_shape: tuple[int, ...], store: State, source: str, options: Options) -> dict[str, Tensor]:
-    shapes = sorted((name, tuple(tensor.shape)) for name, tensor in store.initial().items())
-    idle = () if getattr(options, "logit_adjustment", True) else ADJUSTMENT_KEYS
-    decisive = options.model_dump(exclude={"precision", "compile", *idle}) | {"kept_outputs": options.kept_outputs}
-    origin = to_jsonable_python({"weights": source, "options": decisive}, fallback=lambda value: type(value).__name__)
+def header(assembly: Assembly, source: str) -> dict[str, Tensor]:
+    shapes = sorted((name, tuple(tensor.shape)) for name, tensor in assembly.state.initial().items())
+    options = {"parts": [], "kept_outputs": assembly.choices.options.kept_outputs, **assembly.choices.in_use()}
+    del options["precision"], options["compile"]
+    origin = to_jsonable_python({"weights": source, "options": options}, fallback=lambda value: type(value).__name__)
     texts = {
-        "method": method.encode(),
+        "method": assembly.method_name.encode(),
         "layout": hashlib.sha256(repr(shapes).encode()).digest()[:8],
         "origin": json.dumps(origin).encode(),
     }
     encoded = {name: torch.tensor(list(text), dtype=torch.uint8, device="cpu") for name, text in texts.items()}
-    return encoded | {"batch_shape": torch.tensor(batch_shape, device="cpu")}
+    return encoded | {"batch_shape": torch.tensor(assembly.shape, device="cpu")}
 
 
-def is_format_1(saved: Mapping[str, Tensor]) -> bool:
+def save(assembly: Assembly, header: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    constants = {
+        f"{part.constants_name}.{name}": tensor
+        for part in assembly.parts.values()
+        for name, tensor in part.constants().items()
+    }
+    return assembly.state.copy() | constants | {name: tensor.clone() for name, tensor in header.items()}
+
+
+def batch_shape_for(assembly: Assembly, saved: Mapping[str, Tensor]) -> list[int]:
+    """What a method has to start with, so as to take this state."""
+    if "batch_shape" not in saved:
+        raise AdaptersError("This is not an adapter's state. Give what its state_dict() returned.")
+    if _is_format_1(saved):
+        if hasattr(assembly.choices.options, "top_layers"):
+            assembly.choices.given.setdefault("top_layers", "named")  # the rule that such a state was trained under
+    elif (theirs := bytes(saved["method"].tolist()).decode(errors="replace")) != assembly.method_name:
+        raise AdaptersError(f"The state is from another method: {theirs} saved it, and this is {assembly.method_name}.")
+    return saved["batch_shape"].tolist()
+
+
+def load(assembly: Assembly, header: Mapping[str, Tensor], saved: Mapping[str, Tensor], strict: bool) -> None:
+    holders = {f"{part.constants_name}.": part for part in assembly.parts.values() if part.constants_name}
+    rest = {name: tensor for name, tensor in saved.items() if not name.startswith(tuple(holders))}
+    tensors = _tensors_for(assembly.state, rest, header)
+    if strict:
+        _require_origin(saved, header)
+    for prefix, part in holders.items():
+        part.load_constants({n.removeprefix(prefix): t.clone() for n, t in saved.items() if n.startswith(prefix)})
+    assembly.state.load(tensors)
+
+
+def _is_format_1(saved: Mapping[str, Tensor]) -> bool:
     return "method" not in saved
 
 
-def require_method(saved: Mapping[str, Tensor], method: str) -> None:
-    if not is_format_1(saved) and (theirs := bytes(saved["method"].tolist()).decode(errors="replace")) != method:
-        raise AdaptersError(f"The state is from another method: {theirs} saved it, and this is {method}.")
-
-
-def require_origin(saved: Mapping[str, Tensor], ours: Mapping[str, Tensor]) -> None:
+def _require_origin(saved: Mapping[str, Tensor], ours: Mapping[str, Tensor]) -> None:
     if "origin" not in saved:
-        lacking = "the method, weights" if is_format_1(saved) else "the weights"
+        lacking = "the method, weights" if _is_format_1(saved) else "the weights"
         caution(f"This state is from a release that did not record {lacking} or options. It fits, but check them.")
         return
     try:
@@ -82,15 +107,15 @@ def require_origin(saved: Mapping[str, Tensor], ours: Mapping[str, Tensor]) -> N
             )
 
 
-def tensors_for(store: State, saved: Mapping[str, Tensor], ours: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _tensors_for(store: State, saved: Mapping[str, Tensor], ours: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """What to load into the store, whose header is `ours`."""
     wanted = store.initial()
-    tensors = {n: tensor for n, tensor in saved.items() if n not in _HEADER and not n.startswith(CLASS_MOMENTS)}
-    if is_format_1(saved):
+    tensors = {n: tensor for n, tensor in saved.items() if n not in _HEADER}
+    if _is_format_1(saved):
         tensors = {name if name in wanted else _renamed(name): tensor for name, tensor in tensors.items()}
         tensors = {name: tensor for name, tensor in wanted.items() if name.startswith(_NEW_SINCE_FORMAT_1)} | tensors
         tensors["changed_steps"] = tensors.get("updates", tensors["changed_steps"])
-    same_layout = not is_format_1(saved) and saved["layout"].tolist() == ours["layout"].tolist()
+    same_layout = not _is_format_1(saved) and saved["layout"].tolist() == ours["layout"].tolist()
     faults = sorted(wanted.keys() ^ tensors.keys()) or [
         name
         for name, tensor in wanted.items()
@@ -99,10 +124,6 @@ def tensors_for(store: State, saved: Mapping[str, Tensor], ours: Mapping[str, Te
     if faults:
         raise AdaptersError(f"The state is from another method, optimiser or model: {faults[0]} does not match.")
     return tensors
-
-
-def class_moments(saved: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {n.removeprefix(CLASS_MOMENTS): tensor.clone() for n, tensor in saved.items() if n.startswith(CLASS_MOMENTS)}
 
 
 def _renamed(name: str) -> str:

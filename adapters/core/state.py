@@ -1,10 +1,11 @@
 """The one store of all that adapting changes.
 
-Within a step a kept attribute may be assigned like any other. `settle` then copies the new value into the old tensor,
+Within a step a kept attribute may be assigned like any other. At its end the new value is copied into the old tensor,
 so from step to step each tensor keeps its address, unless it has grown.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,20 +79,38 @@ class State:
             else:
                 setattr(slot.owner, slot.attribute, value)
 
-    def settle(self) -> None:
+    @contextmanager
+    def transaction(self) -> Iterator[dict[str, Tensor]]:
+        """A block that changes nothing if it raises. Yields the state as it was."""
+        before = self.copy()
+        try:
+            yield before
+        except BaseException:
+            self.load(before)
+            raise
         # All are copied before any is written, as one may have been assigned another's tensor.
         assigned = {name: slot.current for name, slot in self._slots.items() if slot.current is not slot.tensor}
         tensors = {name: v if isinstance(v, Tensor) else torch.as_tensor(v) for name, v in assigned.items()}
         self.load({name: tensor.detach().clone() for name, tensor in tensors.items()})
 
-    def rebase(self, names: Iterable[str]) -> None:
-        """Make these tensors' present values the ones that a reset returns to."""
-        for name in names:
-            self._slots[name].initial = self._slots[name].current.detach().clone()
+    @contextmanager
+    def at_start(self) -> Iterator[None]:
+        """Within the block, the state is what a reset would give."""
+        current = self.copy()
+        self.load(self.initial())
+        try:
+            yield
+        finally:
+            self.load(current)
+
+    def rebase(self) -> None:
+        """Make the present values the ones that a reset returns to."""
+        for slot in self._slots.values():
+            slot.initial = slot.current.detach().clone()
 
 
-class Part:
-    """Something with state that a method is made of. `adapter.add(part)` names it and starts it."""
+class Keeper:
+    """Something whose tensors are in the state, under its own name."""
 
     _store: State
     _name: str
@@ -99,10 +118,7 @@ class Part:
     def join(self, store: State, name: str) -> None:
         self._store, self._name = store, name
 
-    def start(self, adapter: Any) -> None:
-        """Create the part's state with `keep`."""
-
     def keep(self, **tensors: Tensor) -> None:
-        """Make tensors attributes that are reset, saved and loaded with the adapter."""
+        """Make tensors attributes that are reset, saved and loaded with the method."""
         for attribute, tensor in tensors.items():
             self._store.keep(f"{self._name}.{attribute}", tensor, self, attribute)

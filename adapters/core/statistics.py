@@ -8,14 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapters.core.state import Part
+from adapters.core.state import Keeper
 from adapters.errors import AdaptersError
 from adapters.models.layers import BatchNorm
 
 Moments = tuple[Tensor, Tensor]  # a mean and a variance: C values each, or N×C if each image has its own
 
 
-class Layer(Part):
+class Layer(Keeper):
     """One BatchNorm, as a rule sees it. What the rule keeps for it are further attributes."""
 
     rule: "Statistics"
@@ -137,6 +137,18 @@ class Renormalised(Statistics):
         scale = (target_variance + layer.eps).rsqrt() * (1 if weight is None else weight)
         shift = (0 if bias is None else bias) + scale * (mean - target_mean)
         return F.batch_norm(features, None, None, scale * (variance + layer.eps).sqrt(), shift, True, eps=layer.eps)
+
+
+class Noting(Statistics):
+    """Another rule, with a note of what it gave each time that its layer ran."""
+
+    def __init__(self, rule: Statistics) -> None:
+        self.rule = rule
+        self.noted: list[Moments] = []
+
+    def __call__(self, features: Tensor, layer: Any) -> Moments:
+        self.noted.append(self.rule(features, layer))
+        return self.noted[-1]
 
 
 def moments(features: Tensor) -> Moments:

@@ -6,6 +6,7 @@ its paper, and a step can be cancelled by a flag on the device. `torch.optim` wo
 
 from collections.abc import Iterable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +16,15 @@ from adapters.errors import AdaptersError
 
 ALIGNMENT = 16  # bytes. Compiled CUDA kernels take a storage to begin at a multiple of this, and do not check
 
+_TAKEN = (
+    "The model was moved or given to another adapter after this one was created.\n"
+    "Move the model first, and give each adapter its own copy.deepcopy(model)."
+)
+_claims: WeakKeyDictionary[nn.Module, "Claim"] = WeakKeyDictionary()
+
 
 class Weights:
-    def __init__(self, model: nn.Module, trained: Iterable[nn.Parameter]) -> None:
+    def __init__(self, model: nn.Module, trained: Iterable[nn.Parameter], device: torch.device) -> None:
         """`trained` may hold parameters that are not the model's. They come last in θ."""
         chosen, inside = dict.fromkeys(trained), set(model.parameters())
         self.named = {name: parameter for name, parameter in model.named_parameters() if parameter in chosen}
@@ -27,7 +34,6 @@ class Weights:
             raise AdaptersError(
                 "Updates are too small for half-precision weights. Use model.float() and bf16 precision."
             )
-        device = self._parameters[0].device
         self.values = torch.cat([parameter.detach().flatten().to(device) for parameter in self._parameters])
         self.source = self.values.clone()
         model.requires_grad_(False)
@@ -53,10 +59,22 @@ class Weights:
 
     def check_attached(self) -> None:
         if not self.values.is_meta and self._parameters[0].data_ptr() != self.values.data_ptr():
-            raise AdaptersError(
-                "The model was moved or given to another adapter after this one was created.\n"
-                "Move the model first, and give each adapter its own copy.deepcopy(model)."
-            )
+            raise AdaptersError(_TAKEN)
+
+
+class Claim:
+    """A method's hold on a model that it has yet to train. A later method's claim on any of its layers ends it."""
+
+    def __init__(self, model: nn.Module) -> None:
+        _claims.update(dict.fromkeys(_layers(model), self))
+
+    def check(self, model: nn.Module) -> None:
+        if any(_claims.get(layer, self) is not self for layer in _layers(model)):
+            raise AdaptersError(_TAKEN)
+
+
+def _layers(model: nn.Module) -> list[nn.Module]:
+    return [module for module in model.modules() if list(module.parameters(recurse=False))]
 
 
 def unslice(module: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from adapters.core.adapter import Adapter
 from adapters.core.learner import Learner
 from adapters.core.process import seeded
+from adapters.core.session import Session
 from adapters.errors import AdaptersError, first_line, gather_cautions
-from adapters.guard.subject import Watched
+from adapters.guard.watched import Watched
 from adapters.methods import create
-from adapters.methods.foreign import Foreign
 from adapters.models.layers import weights_and_biases
 
 BATCH_SIZE = 16
@@ -44,15 +44,15 @@ class Trial:
     side: int = 16
     steps: int = 6
 
-    def adapter(self, **options: Any) -> Adapter:
+    def session(self, **options: Any) -> Session:
         with seeded(0):
-            adapter = create(self.method, self.model(), **self.options | options)
-        adapter.prepare((BATCH_SIZE, 3, self.side, self.side))
-        if "source images" in adapter.needs:
-            labels = torch.arange(BATCH_SIZE) % adapter.classes
+            session = create(self.method, self.model(), **self.options | options)
+        session.prepare((BATCH_SIZE, 3, self.side, self.side))
+        if "source images" in session.assembly.needs:
+            labels = torch.arange(BATCH_SIZE) % session.classes
             pairs = [(images, labels) for images in self.batches(4, seed=2)]
-            adapter.calibrate(pairs if "source labels" in adapter.needs else [images for images, _ in pairs])
-        return adapter
+            session.calibrate(pairs if "source labels" in session.assembly.needs else [images for images, _ in pairs])
+        return session
 
     def batches(self, count: int | None = None, seed: int = 0) -> Tensor:
         """Each image has a tint of its own, so that predictions differ."""
@@ -61,13 +61,13 @@ class Trial:
         return 0.7 * tints + 0.3 * noise
 
 
-def _outputs(adapter: Adapter, batches: Tensor) -> Tensor:
-    return torch.stack([adapter(images) for images in batches])
+def _outputs(session: Session, batches: Tensor) -> Tensor:
+    return torch.stack([session(images) for images in batches])
 
 
-def _weights(adapter: Adapter) -> Tensor:
+def _weights(session: Session) -> Tensor:
     return torch.cat(
-        [tensor.detach().flatten() for tensor in [*weights_and_biases(adapter.model), *adapter.model.buffers()]]
+        [tensor.detach().flatten() for tensor in [*weights_and_biases(session.model), *session.model.buffers()]]
     )
 
 
@@ -77,12 +77,12 @@ def _require(holds: object, otherwise: str) -> None:
 
 
 def results_repeat(trial: Trial) -> None:
-    same = torch.equal(*(_outputs(trial.adapter(), trial.batches()) for _ in range(2)))
+    same = torch.equal(*(_outputs(trial.session(), trial.batches()) for _ in range(2)))
     _require(same, "two adapters differ on one stream. Draw from self.generator(), and keep no state in globals")
 
 
 def predict_changes_nothing(trial: Trial) -> None:
-    watched, alone, (other,) = trial.adapter(), trial.adapter(), trial.batches(1, seed=1)
+    watched, alone, (other,) = trial.session(), trial.session(), trial.batches(1, seed=1)
     for images in trial.batches(3):
         _require(torch.equal(watched(images), alone(images)), "a prediction changed the steps after it")
         _require(torch.equal(watched.predict(other), watched.predict(other)), "a prediction changed the next one")
@@ -90,46 +90,46 @@ def predict_changes_nothing(trial: Trial) -> None:
 
 
 def reset_restores(trial: Trial) -> None:
-    adapter = trial.adapter()
-    source, first = _weights(adapter), _outputs(adapter, trial.batches())
-    adapter.reset()
-    _require(torch.equal(_weights(adapter), source), "the model is not the source model after reset()")
-    again = _outputs(adapter, trial.batches())
+    session = trial.session()
+    source, first = _weights(session), _outputs(session, trial.batches())
+    session.reset()
+    _require(torch.equal(_weights(session), source), "the model is not the source model after reset()")
+    again = _outputs(session, trial.batches())
     _require(torch.equal(first, again), "the same stream gives other outputs after reset(). Declare state with keep()")
 
 
 def state_is_declared(trial: Trial) -> None:
-    if issubclass(trial.method, Foreign):
+    if not trial.method.declares_state:
         raise NotApplicable("a function's module is looked after for it")
-    adapter = trial.adapter()
-    watched = Watched(adapter, adapter.classes)
-    _outputs(adapter, trial.batches())
+    session = trial.session()
+    watched = Watched(session, session.classes)
+    _outputs(session, trial.batches())
     change = watched.undeclared_change()
     _require(not change, f"{change} changes, but is neither reset nor saved. Declare it with keep()")
 
 
 def resuming_is_exact(trial: Trial) -> None:
-    if issubclass(trial.method, Foreign):
+    if not trial.method.declares_state:
         raise NotApplicable("it cannot resume, so a killed run redoes its domain")
-    whole, resumed, stream = trial.adapter(), trial.adapter(), trial.batches()
+    whole, resumed, stream = trial.session(), trial.session(), trial.batches()
     _outputs(whole, stream[: len(stream) // 2])
     file = safetensors.torch.save({name: tensor.contiguous() for name, tensor in whole.state_dict().items()})
     resumed.load_state_dict(safetensors.torch.load(file))
-    same = torch.equal(*(_outputs(adapter, stream[len(stream) // 2 :]) for adapter in (whole, resumed)))
+    same = torch.equal(*(_outputs(session, stream[len(stream) // 2 :]) for session in (whole, resumed)))
     same = same and torch.equal(_weights(whole), _weights(resumed))
     _require(same, "a new adapter does not resume from the saved state. Declare state with keep()")
 
 
 def any_batch_size_works(trial: Trial) -> None:
-    adapter, (images,) = trial.adapter(), trial.batches(1)
+    session, (images,) = trial.session(), trial.batches(1)
     for size in (BATCH_SIZE, 5, 1, BATCH_SIZE):
-        for outputs in (adapter(images[:size]), adapter.predict(images[:size])):
-            _require(outputs.shape == (size, adapter.classes), f"{size} image(s) give shape {tuple(outputs.shape)}")
+        for outputs in (session(images[:size]), session.predict(images[:size])):
+            _require(outputs.shape == (size, session.classes), f"{size} image(s) give shape {tuple(outputs.shape)}")
             _require(outputs.isfinite().all(), f"{size} image(s) give outputs that are not finite")
 
 
 def a_bad_batch_leaves_no_trace(trial: Trial) -> None:
-    spared, hit, (first, second) = trial.adapter(), trial.adapter(), trial.batches(2)
+    spared, hit, (first, second) = trial.session(), trial.session(), trial.batches(2)
     spared(first), hit(first)
     for bad in (first.index_fill(0, torch.tensor(0), torch.nan), 255 * first, first[:0]):
         try:
@@ -147,10 +147,10 @@ def logit_adjustment_reaches_the_loss(trial: Trial) -> None:
         {"logit_adjustment": False},
         *({"logit_adjustment": True, "tau": tau, "warmup": 0} for tau in (0, 1)),
     ]
-    adapters = [trial.adapter(**way) for way in ways]
-    plain, zero, one = (torch.cat([_outputs(a, trial.batches()).flatten(), _weights(a)]) for a in adapters)
+    sessions = [trial.session(**way) for way in ways]
+    plain, zero, one = (torch.cat([_outputs(a, trial.batches()).flatten(), _weights(a)]) for a in sessions)
     _require(torch.equal(plain, zero), "τ = 0 is not the plain method")
-    if not adapters[0].changed_steps:
+    if not sessions[0].assembly.changed_steps:
         raise NotApplicable("it learnt nothing from these images. Open its filters with --set")
     _require(not torch.equal(plain, one), "--la changes nothing. Learn from self.adjust(logits)")
 
@@ -170,7 +170,7 @@ CHECKS = [
 def run_checks(trial: Trial) -> Iterator[tuple[str, str, str]]:
     """Each check's title, whether it is ok, skipped or FAILED, and why."""
     with gather_cautions([]):
-        trial.adapter()  # a method that cannot even start is an error, not eight failures
+        trial.session()  # a method that cannot even start is an error, not eight failures
         for check in CHECKS:
             verdict = "ok", ""
             try:

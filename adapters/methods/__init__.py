@@ -2,16 +2,19 @@
 
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.metadata import entry_points
 from typing import Any
 
 from torch import nn
 
 from adapters.core.adapter import Adapter
+from adapters.core.choices import all_options, is_ours
 from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions
+from adapters.core.options import LearnerOptions, Options
+from adapters.core.part import Part
 from adapters.core.process import plain_modes, seeded
+from adapters.core.session import Session
 from adapters.errors import AdaptersError
 from adapters.methods.adacontrast import Adacontrast
 from adapters.methods.asr import Asr, AsrEta
@@ -45,6 +48,7 @@ from adapters.methods.tribe import Tribe
 from adapters.methods.unmix import Unmix
 from adapters.methods.zerosiam import Zerosiam
 from adapters.models.wrappers import first_weight
+from adapters.parts import SWITCHED
 from adapters.plugins import load_plugin
 
 ENTRY_POINTS = "tta_streams.methods"
@@ -82,30 +86,58 @@ def name_of(method: type[Adapter], asked_for: str) -> str:
     return method.__name__.lower() if ":" in asked_for else asked_for.lower()
 
 
-def create(method: str | type[Adapter] | Callable[..., Any], model: nn.Module, **options: Any) -> Adapter:
-    """Wrap `model`, which is then adapted in place. `method` is a name, `file.py:name`, a class or a function."""
+def find_part(part: str | type[Part]) -> tuple[type[Part], str | None]:
+    """The part's class and, if it was named as `file.py:Class`, the digest of its files."""
+    found, digest = load_plugin(part) if isinstance(part, str) else (part, None)
+    if not (isinstance(found, type) and issubclass(found, Part)):
+        raise AdaptersError(f"{part} is not a part. Give a subclass of adapters.parts.Part, or file.py:Class.")
+    return found, digest
+
+
+def parts_for(method: type[Adapter], parts: Iterable[str | type[Part]] = ()) -> list[type[Part]]:
+    """Those that a switch can add to this method, and then the caller's own."""
+    return [*(SWITCHED if issubclass(method, Learner) else ()), *(find_part(part)[0] for part in parts)]
+
+
+def create(
+    method: str | type[Adapter] | Callable[..., Any],
+    model: nn.Module,
+    parts: Iterable[str | type[Part]] = (),
+    **options: Any,
+) -> Session:
+    """Put a method to work on a model, which is then adapted in place.
+
+    Args:
+        method: A method's name, `file.py:name`, a subclass of `Adapter`, or a function from a model to a module that
+            adapts when it is called.
+        model: Any classifier. Give each method a copy of its own.
+        parts: Subclasses of `Part` to add to the method, or their names as `file.py:Class`.
+        **options: Those of the method and of its parts, such as `lr=1e-3` or `logit_adjustment=True`.
+    """
     chosen = (
         find_method(method)[0] if isinstance(method, str) else _as_class(method, getattr(method, "__name__", "own"))
     )
+    offered = parts_for(chosen, parts)
     if not issubclass(chosen, Learner):
-        is_foreign = issubclass(chosen, Foreign)
-        if options.get("logit_adjustment"):
-            reason = "computes its own loss" if is_foreign else "trains nothing"
-            raise AdaptersError(f"{chosen.__name__.lower()} {reason}, so logit adjustment has nothing to adjust.")
-        if options.get("pan") and not issubclass(chosen, Pan):
-            raise AdaptersError(
-                f"{chosen.__name__.lower()} cannot take pan's statistics. Use pan itself, or a Learner."
-            )
-        # So that one set of options can serve a loop over methods. A foreign one trains, and must not ignore `lr`.
-        unused = {"logit_adjustment", "visible_classes", *([] if is_foreign else LearnerOptions.model_fields)}
-        options = {
-            name: value for name, value in options.items() if name not in unused - set(chosen.Options.model_fields)
-        }
-    if chosen.is_built_in():
-        return chosen(model, **options)
+        options = _without_training(chosen, offered, options)
+    if is_ours(chosen):
+        return Session(chosen(model, parts=offered, **options))
     # A user's constructor may make tensors, and random ones.
     with plain_modes(first_weight(model).device), seeded(zlib.crc32(str(options.get("seed") or 0).encode())):
-        return chosen(model, **options)
+        return Session(chosen(model, parts=offered, **options))
+
+
+def _without_training(method: type[Adapter], offered: list[type[Part]], options: dict[str, Any]) -> dict[str, Any]:
+    """One set of options can serve a loop over methods, so those that only a `Learner` has are dropped."""
+    is_foreign = issubclass(method, Foreign)
+    for part in SWITCHED:
+        if options.get(switch := str(part.switch)) and not any(issubclass(own, part) for own in method.with_parts):
+            reason = "computes its own loss" if is_foreign else "trains nothing"
+            raise AdaptersError(f"{method.__name__.lower()} {reason}, so it cannot take {switch.replace('_', ' ')}.")
+    # A foreign method trains, and must not ignore `lr`.
+    unused = set(all_options(Options if is_foreign else LearnerOptions, *SWITCHED).model_fields)
+    unused -= set(all_options(method.Options, *method.with_parts, *offered).model_fields)
+    return {name: value for name, value in options.items() if name not in unused}
 
 
 def _as_class(method: Any, name: str) -> type[Adapter]:

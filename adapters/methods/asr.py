@@ -34,7 +34,7 @@ class _Resetting(Learner):
         self.keep(usual_entropy=theta.new_tensor(math.log(self.options.initial_spread * self.classes)))
         self.keep(strength=theta.new_zeros(()), recorded=theta.new_zeros(()))
         self.keep(records=theta.new_zeros(2, len(theta)), knowledge=theta.new_zeros(2, len(theta)))
-        place = {parameter: at for at, parameter in enumerate(affines(self.running_order()))}
+        place = {parameter: at for at, parameter in enumerate(affines(self.network.classifier.layers))}
         self._depths = torch.cat(
             [theta.new_full((p.numel(),), place.get(p, 0) / len(place)) for p in self.weights.named.values()]
         )

@@ -36,7 +36,6 @@ class Cotta(Learner):
 
     def start(self) -> None:
         self.teacher, self.anchor = self.add(Teacher(self.options.teacher_momentum)), self.second_network("anchor")
-        self.teacher_weights = self.teacher.weights
 
     @property
     def predictor(self) -> Network:

@@ -7,18 +7,20 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.inputs import Source
 from adapters.core.learner import Learner
 from adapters.core.options import LearnerOptions, Setting
+from adapters.core.part import Batches
 from adapters.parts import Novelty, entropy, masked_mean, reliability
 
 _PUBLISHED_MARGINS = {1000: 0.05, 126: 0.1, 100: 0.1}
 
 
-class Eta(Learner, capturable=True):
+class Eta(Learner):
     class Options(LearnerOptions):
         e0: float = Field(0, ge=0)
         cosine_margin: float = Field(0.05, ge=0)
+
+    capturable = True
 
     def defaults(self, setting: Setting) -> dict[str, Any]:
         # A confident prediction has cosine 1/√K with a uniform average, so the margin must follow K.
@@ -40,13 +42,13 @@ class Eta(Learner, capturable=True):
         return None
 
 
-class Eata(Eta, capturable=True):
+class Eata(Eta):
     """EATA (Niu et al. 2022): ETA with a Fisher penalty, from clean images or else from the stream's first."""
 
     class Options(Eta.Options):
         fisher_weight: float = Field(2000, ge=0)
 
-    calibration_images = 2000
+    calibration_images, capturable = 2000, True
     fisher: Tensor
     calibrated: Tensor
 
@@ -57,7 +59,7 @@ class Eata(Eta, capturable=True):
         super().start()
         self.keep(fisher=torch.zeros_like(self.weights.values), calibrated=torch.tensor(False, device="cpu"))
 
-    def study(self, batches: Source) -> None:
+    def study(self, batches: Batches) -> None:
         self.fisher, self.calibrated = self._fisher(batches), torch.tensor(True, device="cpu")
 
     def adapt(self, images: Tensor) -> Tensor:
@@ -70,7 +72,7 @@ class Eata(Eta, capturable=True):
         return 2 * self.options.fisher_weight * self.fisher * (self.weights.values - self.weights.source)
 
     @torch.enable_grad()
-    def _fisher(self, batches: Source) -> Tensor:
+    def _fisher(self, batches: Batches) -> Tensor:
         """As the authors compute it: squared gradients of whole batches, against the model's own labels."""
         squares = []
         for images, _ in batches:

@@ -1,15 +1,15 @@
 """Other people's methods, unchanged: a function from a model to a module that predicts and adapts when called."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NoReturn
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 from pydantic import create_model
 from torch import Tensor, nn
 
 from adapters.core import options
-from adapters.core.adapter import Adapter, in_turn
+from adapters.core.adapter import Adapter
 from adapters.core.process import seeded
 from adapters.core.snapshot import Snapshot
 from adapters.errors import AdaptersError, first_line
@@ -20,12 +20,12 @@ class Foreign(Adapter):
     """Such a module has no way to predict alone, so each prediction is a whole step, which is then undone."""
 
     function: ClassVar[Callable[..., Any]]
-    batch_statistics = False
+    batch_statistics = declares_state = False
 
     def __init__(self, model: nn.Module, **given: Any) -> None:
         super().__init__(model, **given)
         if self.options.precision != "fp32" or self.options.compile or self.options.input_mean:
-            raise AdaptersError(f"{self._method_name} runs as it is written, without bf16, compile or input_mean.")
+            raise AdaptersError(f"{type(self).__name__} runs as it is written, without bf16, compile or input_mean.")
 
     def start(self) -> None:
         self.model.register_forward_hook(self.network.classifier.as_logits())
@@ -38,18 +38,20 @@ class Foreign(Adapter):
             with seeded(self.options.seed):
                 self.module = type(self).function(self.model, **{name: getattr(self.options, name) for name in own})
         except Exception as error:
-            raise AdaptersError(f"{self._method_name} failed when given the model. {first_line(error)}") from error
+            raise AdaptersError(f"{type(self).__name__} failed when given the model. {first_line(error)}") from error
         if not callable(self.module):
-            raise AdaptersError(f"{self._method_name} returned {type(self.module).__name__}, which cannot be called.")
+            raise AdaptersError(f"{type(self).__name__} returned {type(self.module).__name__}, which cannot be called.")
         self._first = self._latest = Snapshot(self.module)
+        self.assembly.at_reset.append(self._first)
 
     def adapt(self, images: Tensor) -> Tensor:
         try:
             logits = self._step(images)
         except BaseException:
-            self._latest.restore()
+            self._before.restore()
             raise
-        self._changed = any(isinstance(value, Tensor) for _, value in self._latest.changes())
+        has_changed = any(isinstance(value, Tensor) for _, value in self._before.changes())
+        self.assembly.has_learnt = torch.tensor(has_changed, device=self.device)
         self._latest = Snapshot(self.module)
         return logits
 
@@ -57,26 +59,11 @@ class Foreign(Adapter):
         try:
             return self._step(images)
         finally:
-            self._latest.restore()
+            self._before.restore()
 
-    @in_turn
-    def reset(self) -> None:
-        super().reset()
-        if self._shape:
-            self._latest = self._first
-            self._first.restore()
-
-    def state_dict(self) -> NoReturn:
-        raise AdaptersError(f"{self._method_name} does not declare its state, so that cannot be saved or loaded.")
-
-    def load_state_dict(self, state: Mapping[str, Tensor], strict: bool = True) -> None:
-        self.state_dict()
-
-    def export(self, images: Tensor | None = None) -> NoReturn:
-        raise AdaptersError(f"{self._method_name} does not say which statistics it uses, so it cannot be exported.")
-
-    def _changed_since(self, before: Mapping[str, Tensor]) -> Tensor:
-        return torch.tensor(self._changed, device="cpu")
+    @property
+    def _before(self) -> Snapshot:
+        return self._latest if self.steps else self._first
 
     def _step(self, images: Tensor) -> Tensor:
         with seeded(self.generator().initial_seed()), torch.enable_grad():
@@ -84,7 +71,7 @@ class Foreign(Adapter):
         logits = output[0] if isinstance(output, tuple | list) else output
         if not isinstance(logits, Tensor) or logits.shape != (len(images), self.classes):
             found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-            raise AdaptersError(f"{self._method_name} gave {found}, not logits of shape {len(images), self.classes}.")
+            raise AdaptersError(f"{type(self).__name__} gave {found}, not logits of shape {len(images), self.classes}.")
         logits = logits.detach().float()
         return logits.clamp(min=torch.finfo().tiny).log() if are_probabilities(logits) else logits.clone()
 

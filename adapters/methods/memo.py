@@ -33,7 +33,7 @@ class Memo(Learner):
         self.network.normalise_with(_OfOneImage(self.options.batch_share), where=lambda layer: not layer.flat)
 
     def adapt(self, images: Tensor) -> Tensor:
-        if self.adjustment:  # the prior comes from the whole batch, before any step
+        if self.is_adjusted:  # the prior comes from the whole batch, before any step
             with torch.no_grad():
                 self.adjust(torch.cat([self.network(image[None]) for image in images]))
         self.count_update()

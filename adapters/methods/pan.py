@@ -1,17 +1,19 @@
-"""pan: running statistics with the stream's class mix taken out, and no gradients. See docs/pan.md."""
+"""pan: running statistics with the stream's class mix taken out, and no gradients."""
 
 from torch import Tensor
 
-from adapters.core import options
 from adapters.core.adapter import Adapter
+from adapters.parts.pan.adjustment import PriorAdjustment
+
+
+class _Always(PriorAdjustment):
+    switch = None
 
 
 class Pan(Adapter):
-    class Options(options.PanSettings, options.Options):
-        class_statistics: options.SavedFile = None
-
-    needs = ("BatchNorm",)
+    with_parts = (_Always,)
     batch_statistics = False
 
     def adapt(self, images: Tensor) -> Tensor:
-        return super().adapt(images) if self.pan is None else self.pan.logits
+        adjustment = self.assembly.find(PriorAdjustment)  # a model without BatchNorm has none
+        return adjustment.logits if adjustment else super().adapt(images)

@@ -7,10 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.inputs import Source
 from adapters.core.learner import Learner
 from adapters.core.network import Network
 from adapters.core.options import LearnerOptions, Setting
+from adapters.core.part import Batches
 from adapters.parts import (
     BalancedBank,
     Running,
@@ -53,7 +53,7 @@ class Petta(Learner):
         self.keep(calibrated=torch.tensor(False, device="cpu"))
 
     @torch.no_grad()
-    def study(self, batches: Source) -> None:
+    def study(self, batches: Batches) -> None:
         logits, features = map(torch.cat, zip(*(self.anchor.with_features(x) for x, _ in batches), strict=True))
         self.source_mean, counts = class_means(features, labels := logits.argmax(1), self.classes)
         squares, _ = class_means((features - self.source_mean[labels]).square(), labels, self.classes)

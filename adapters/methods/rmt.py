@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-from adapters.core.inputs import Source
+from adapters.core.part import Batches
 from adapters.methods.santa import Contrasting
 from adapters.models.layers import weights_and_biases
 from adapters.parts import Teacher, symmetric_cross_entropy
@@ -25,10 +25,10 @@ class Rmt(Contrasting):
     def start(self) -> None:
         super().start()
         self.teacher = self.add(Teacher(self.options.teacher_momentum))
-        self._source: Source = []  # as bytes. They are not state: calibrate before loading one
+        self._source: Batches = []  # as bytes. They are not state: calibrate before loading one
 
     @torch.enable_grad()
-    def study(self, batches: Source) -> None:
+    def study(self, batches: Batches) -> None:
         super().study(batches)
         self._source = [((255 * images).round().clamp(0, 255).byte(), labels) for images, labels in batches]
         for step in range(steps := self._warmup_steps):

@@ -6,9 +6,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.inputs import Source
 from adapters.core.learner import Learner
 from adapters.core.options import LearnerOptions, Setting
+from adapters.core.part import Batches
 from adapters.parts import cotta_view, cross_entropy
 from adapters.parts.prototypes import SourceContrast
 
@@ -32,7 +32,7 @@ class Contrasting(Learner):
     def start(self) -> None:
         self.contrast = self.add(SourceContrast(self.options.projection_width, self.options.temperature), "contrast")
 
-    def study(self, batches: Source) -> None:
+    def study(self, batches: Batches) -> None:
         self.contrast.study(batches)
 
     def both_views(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -11,7 +11,7 @@ from adapters.core.options import LearnerOptions, Setting, TopLayers
 from adapters.parts import entropy, masked_mean
 
 
-class Sar(Learner, capturable=True):
+class Sar(Learner):
     class Options(LearnerOptions):
         e0: float = Field(0, ge=0)
         rho: float = Field(0.05, ge=0)
@@ -19,6 +19,7 @@ class Sar(Learner, capturable=True):
         clear_average_on_reset: bool = False  # the authors' code keeps it; mariodoebler's clears it
         top_layers: TopLayers = None
 
+    capturable = True
     average: Tensor  # of the loss
     averaging: Tensor  # whether there is one yet
 

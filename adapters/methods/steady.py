@@ -22,9 +22,9 @@ class Steady(Learner):
         source_share: float = Field(0.5, ge=0, le=1)  # of the last BatchNorm's statistics
 
     def trainable(self) -> list[nn.Parameter]:
-        layers = self.running_order()
-        leans = {layer: 1 - 2 * number / max(1, len(layers) - 1) for number, layer in enumerate(layers)}
-        self._shallow = {layer: lean for layer, lean in leans.items() if lean > 0 and affines([layer])}
+        layers = self.network.classifier.layers
+        reaches = {layer: 1 - 2 * number / max(1, len(layers) - 1) for number, layer in enumerate(layers)}
+        self._shallow = {layer: reach for layer, reach in reaches.items() if reach > 0 and affines([layer])}
         return [parameter for layer in self._shallow for parameter in affines([layer])]
 
     def start(self) -> None:
@@ -36,7 +36,7 @@ class Steady(Learner):
         self._layer_of = torch.cat(
             [torch.full((p.numel(),), number[p], device=self.device) for p in self.weights.named.values()]
         )
-        scales = [lean * affines([layer])[0].detach().norm() for layer, lean in self._shallow.items()]
+        scales = [reach * affines([layer])[0].detach().norm() for layer, reach in self._shallow.items()]
         self._radii = self.options.radius * torch.stack(scales)
 
     def adapt(self, images: Tensor) -> Tensor:

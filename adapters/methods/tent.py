@@ -6,7 +6,9 @@ from adapters.core.learner import Learner
 from adapters.parts import entropy
 
 
-class Tent(Learner, capturable=True):
+class Tent(Learner):
+    capturable = True
+
     def adapt(self, images: Tensor) -> Tensor:
         logits = self.network(images)
         self.descend(entropy(self.adjust(logits)).mean())

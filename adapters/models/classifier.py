@@ -53,7 +53,7 @@ class Classifier:
 
         images, buffers = made_up_images(image_shape, self.device), _buffers(module)
         with torch.compiler.set_stance("force_eager"):
-            output, calls = self._record(images, self._named(head_name))
+            output, calls = self._trace(images, self._named(head_name))
             with torch.no_grad():
                 self._read(output, calls, head_name, logits_at)
                 settled = _buffers(module)  # a first pass may fill a cache, which has to stay
@@ -131,11 +131,12 @@ class Classifier:
             raise AdaptersError.unknown("head_name", name, modules)
         return [modules[min(paths, key=len)]]
 
-    def _record(self, images: Tensor, heads: list[nn.Module]) -> tuple[Any, list[outputs.Call]]:
+    def _trace(self, images: Tensor, heads: list[nn.Module]) -> tuple[Any, list[outputs.Call]]:
         calls = []
 
         def note_layer(layer: nn.Module, features: Tensor) -> None:
-            self.layers += [layer] * (layer not in self.layers)
+            if layer not in self.layers:
+                self.layers.append(layer)
             if features[0].numel() == features.shape[1]:
                 self.flat.add(layer)
             if not torch.is_grad_enabled():

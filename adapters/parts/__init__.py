@@ -1,13 +1,17 @@
-"""What methods are composed of. docs/methods.md describes each."""
+"""What methods are composed of."""
 
-from adapters.core.state import Part
+from adapters.core.part import Part
 from adapters.core.statistics import Batch, Layer, Renormalised, Statistics, Stored, Tracked, image_moments, moments
 from adapters.parts.augment import cotta_view, shuffle_tiles
 from adapters.parts.bank import BalancedBank, Bank, Queue
 from adapters.parts.filters import Novelty, reliability
+from adapters.parts.logit_adjustment import LogitAdjustment
 from adapters.parts.losses import cross_entropy, entropy, masked_mean, symmetric_cross_entropy
+from adapters.parts.pan.adjustment import PriorAdjustment
 from adapters.parts.statistics import Blended, Running
 from adapters.parts.teacher import Teacher
+
+SWITCHED = (LogitAdjustment, PriorAdjustment)  # every method that trains is offered these
 
 __all__ = [
     "BalancedBank",
@@ -15,8 +19,10 @@ __all__ = [
     "Batch",
     "Blended",
     "Layer",
+    "LogitAdjustment",
     "Novelty",
     "Part",
+    "PriorAdjustment",
     "Queue",
     "Renormalised",
     "Running",

@@ -96,7 +96,7 @@ def augment(images: Tensor, draws: torch.Generator, noise: torch.Generator | Non
 
 def cotta_view(adapter: Adapter, images: Tensor, number: int = 0) -> Tensor:
     """One view of a batch, from the adapter's draws. As `view = cotta_view` in a class, it is a method."""
-    if adapter.checks_inputs and "pixels" not in adapter.needs:
+    if adapter.checks_inputs and "pixels" not in adapter.assembly.needs:
         require_pixels(images)
     return augment(images, adapter.generator(), adapter.generator(adapter.device))
 

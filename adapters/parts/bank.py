@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from adapters.core.adapter import Adapter
-from adapters.core.state import Part
+from adapters.core.part import Part
 from adapters.errors import AdaptersError
 
 

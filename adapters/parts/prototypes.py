@@ -4,9 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from adapters.core.inputs import Source
 from adapters.core.learner import Learner
-from adapters.core.state import Part
+from adapters.core.part import Batches, Part
 from adapters.errors import AdaptersError
 from adapters.parts.draws import drawing_from
 
@@ -45,7 +44,7 @@ class SourceContrast(Part):
             adapter.learn("projection", self.projection.to(like).parameters())
 
     @torch.no_grad()
-    def study(self, batches: Source) -> None:
+    def study(self, batches: Batches) -> None:
         features = torch.cat([self._network.with_features(images)[1] for images, _ in batches])
         labels = torch.cat([labels for _, labels in batches if labels is not None])
         self.prototypes, counts = class_means(features, labels, len(self.prototypes))

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from adapters.core.learner import Learner
-from adapters.core.state import Part
+from adapters.core.part import Part
+from adapters.core.weights import Weights
 
 
 class Teacher(Part):
@@ -14,8 +15,11 @@ class Teacher(Part):
         self.momentum = momentum
 
     def start(self, adapter: Learner) -> None:
-        self.network, self.weights = adapter.copy_of_model(self._name)
-        self._student = adapter.weights
+        self.network, self._student = adapter.second_network(self._name), adapter.weights
+        twins = dict(zip(adapter.model.parameters(), self.network.model.parameters(), strict=True))
+        followed = [twins[parameter] for parameter in adapter.weights.named.values() if parameter in twins]
+        self.weights = Weights(self.network.model, followed, adapter.device)
+        adapter.keep_shared(self._name, {"values": self.weights.values})
 
     @torch.no_grad()
     def __call__(self, images: Tensor, update: bool | None = None) -> Tensor:

@@ -43,8 +43,8 @@ SCHEMAS = {
 _ENCODINGS = {"position": "DELTA_BINARY_PACKED", "confidence": "BYTE_STREAM_SPLIT", "log_prob": "BYTE_STREAM_SPLIT"}
 
 
-class Parts:
-    """The record of an unfinished run. Each evaluation point's part is written before its checkpoint."""
+class Pieces:
+    """The record of an unfinished run. Each evaluation point's piece is written before its checkpoint."""
 
     def __init__(self, out: Path, key: str) -> None:
         self._out, self._key = out, key
@@ -56,7 +56,7 @@ class Parts:
             pq.write_table(table, file)
 
     def join(self, points: Mapping[str, Sequence[int]]) -> None:
-        """Write the record, given each domain's evaluation steps. A file that lacks a part is not written at all."""
+        """Write the record, given each domain's evaluation steps. A file that lacks a piece is not written at all."""
         for name, schema in SCHEMAS.items():
             paths = [[self._path(name, domain, step) for step in steps] for domain, steps in points.items()]
             if not all(path.exists() for domain in paths for path in domain):

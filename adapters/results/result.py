@@ -128,7 +128,7 @@ class Result(Scores):
     benchmark: BenchmarkRecord
     model: dict[str, Any]
     method_digest: str | None  # of a user's own method: its name and files
-    code: str | None = None  # a digest of the core and of the built-in method
+    code: str | None = None  # the revisions of the core, the method and its parts; before format 3, a digest of them
     calibration: str | None  # where the images came from that the method saw before the stream
     source_data: bool = False  # whether they were clean source images
     outputs: list[int] | None = None  # those of the model that were kept, if not all

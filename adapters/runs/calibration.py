@@ -9,6 +9,8 @@ import torch
 
 import streams
 from adapters.core.adapter import Adapter
+from adapters.core.calibration import images_wanted, students
+from adapters.core.session import Session
 from adapters.errors import AdaptersError, caution
 from adapters.runs.feed import Feed, as_input, batch_spans
 
@@ -22,16 +24,16 @@ _APART = {
 class Calibration:
     """Clean images if the user has given some. Otherwise, where the method allows it, the stream's first."""
 
-    def __init__(self, adapter: Adapter, name: str, benchmark: streams.Benchmark, source: Path | None) -> None:
-        self._adapter, self._wanted = adapter, adapter.calibration_images
+    def __init__(self, session: Session, name: str, benchmark: streams.Benchmark, source: Path | None) -> None:
+        self._session, method = session, session.method
+        self._method, self._wanted = method, method.calibration_images
         self._longest = max(domain.length for domain in benchmark.manifest.domains)
         self._images: np.ndarray | None = None
         self._labels: np.ndarray | None = None
-        self._lasts = type(adapter).calibrate is Adapter.calibrate  # one that a user overrides may not outlast a reset
-        self._saved: Path | None = adapter.options.class_statistics if adapter.pan else None
-        labelled = "source labels" in adapter.needs or bool(adapter.pan and not self._saved)
+        self.saved_files = _saved_files(method)
+        labelled = any("source labels" in each.needs for each in students(method))
         self._claim = ""
-        if source and (count := adapter.takes_source_images if labelled else self._wanted):
+        if source and (count := images_wanted(method)):
             found = streams.source_images(benchmark, source, count, labelled)
             self._images, self._labels = found.images, found.labels
             # The exact number can differ by seed, and seeds whose results say different things are not averaged.
@@ -40,52 +42,57 @@ class Calibration:
             )
             if lacking := found.offered - len(found.images):
                 caution(f"{lacking:,} of the {found.offered:,} clean images look like scored ones, and were left out.")
-            if found.labels is not None and (kept := adapter.options.kept_outputs) is not None:
+            if found.labels is not None and (kept := method.options.kept_outputs) is not None:
                 self._keep(found.images, found.labels, kept)
-        elif "source images" in adapter.needs:
+        elif "source images" in method.assembly.needs:
             raise AdaptersError(
                 f"{name} needs {'labelled ' if labelled else ''}source images. Give --clean-images PATH."
             )
 
     @property
     def uses_source(self) -> bool:
-        return self._images is not None or self._saved is not None
+        return self._images is not None or bool(self.saved_files)
 
     @property
     def digest(self) -> str | None:
         arrays = [array.tobytes() for array in (self._images, self._labels) if array is not None]
-        arrays += [self._saved.expanduser().read_bytes()] if self._saved else []
+        arrays += [file.expanduser().read_bytes() for file in self.saved_files.values()]
         return hashlib.sha256(b"".join(arrays)).hexdigest() if arrays else None
 
     @property
     def description(self) -> str | None:
         if self._images is not None:
             return self._claim
-        count = min(self._wanted, self._longest)
-        substitute = f"substitute: the stream's first {count} images, shifted and unlabelled" if count else None
-        return "; ".join(filter(None, [substitute, "saved class statistics" if self._saved else None])) or None
+        claims = [f"saved {name.replace('_', ' ')}" for name in self.saved_files]
+        if count := min(self._wanted, self._longest):
+            claims.insert(0, f"substitute: the stream's first {count} images, shifted and unlabelled")
+        return "; ".join(claims) or None
 
     def before_run(self) -> None:
-        if self._images is not None and self._lasts:
-            self._on_source(self._images)
+        if self._images is None:
+            return
+        spans = self._spans(len(self._images))
+        batches = (as_input(torch.from_numpy(self._images[span]).to(self._method.device)) for span in spans)
+        if self._labels is None:
+            self._session.calibrate(batches)
+        else:
+            self._session.calibrate(zip(batches, (torch.from_numpy(self._labels[span]) for span in spans), strict=True))
 
     def after_reset(self, stream: Feed) -> None:
         if self._images is None and self._wanted:
-            self._adapter.calibrate(stream.batches(self._spans(min(self._wanted, len(stream)))))
-        elif self._images is not None and not self._lasts:
-            self._on_source(self._images)
-
-    def _on_source(self, images: np.ndarray) -> None:
-        spans = self._spans(len(images))
-        batches = (as_input(torch.from_numpy(images[span]).to(self._adapter.device)) for span in spans)
-        if self._labels is None:
-            self._adapter.calibrate(batches)
-        else:
-            self._adapter.calibrate(zip(batches, (torch.from_numpy(self._labels[span]) for span in spans), strict=True))
+            self._session.calibrate(stream.batches(self._spans(min(self._wanted, len(stream)))))
 
     def _spans(self, length: int) -> list[slice]:
-        return batch_spans(length, self._adapter.options.batch_size, self._adapter.predictor.smallest_batch)
+        return batch_spans(length, self._method.options.batch_size, self._method.predictor.smallest_batch)
 
     def _keep(self, images: np.ndarray, labels: np.ndarray, kept: Sequence[int]) -> None:
         rows = np.isin(labels, kept)
         self._images, self._labels = images[rows], np.searchsorted(kept, labels[rows])
+
+
+def _saved_files(method: Adapter) -> dict[str, Path]:
+    """By option: the files that stand in for source images, as earlier calibrations saved them."""
+    named = (option for part in method.assembly.added for option in part.options)
+    return {
+        name: value for name, value in named if name not in method.assembly.choices.in_use() and isinstance(value, Path)
+    }

@@ -23,7 +23,7 @@ class Meter:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._device = _Gpu(subject.device) if subject.device.type == "cuda" else _Cpu()
-        self._counts_memory = process_is_ours() and not subject.adapter.options.cuda_graph  # a replay allocates nothing
+        self._counts_memory = process_is_ours() and not subject.method.options.cuda_graph  # a replay allocates nothing
         if self._counts_memory:
             self._device.start_counting()
         self._times: list[tuple[Any, Any] | None] = []

@@ -15,14 +15,14 @@ from adapters.core.network import Network
 from adapters.errors import AdaptersError
 from adapters.guard import chance
 from adapters.guard.subject import Subject
-from adapters.methods.foreign import Foreign
-from adapters.results.record import TRAJECTORY, Parts
+from adapters.parts import LogitAdjustment
+from adapters.results.record import TRAJECTORY, Pieces
 from adapters.results.result import Curve, DomainResult, Trace
 from adapters.results.spec import RunSpec
 from adapters.runs.checkpoint import Ongoing
 from adapters.runs.feed import Feed, batch_spans, decoded_bytes
 from adapters.runs.recording import Recorder
-from adapters.runs.scoring.drift import pull_back, record_drift
+from adapters.runs.scoring.drift import add_drift, pull_back
 from adapters.runs.scoring.sampling import Rotation
 from adapters.runs.scoring.schedule import kept_steps, scored_steps
 from adapters.runs.scoring.scorer import Scorer, add_point
@@ -34,22 +34,28 @@ RECENT_IMAGES = 256  # of the stream, whose statistics serve --holdout-stats str
 
 class DomainRun:
     def __init__(
-        self, subject: Subject, benchmark: streams.Benchmark, name: str, spec: RunSpec, budget: int, parts: Parts | None
+        self,
+        subject: Subject,
+        benchmark: streams.Benchmark,
+        name: str,
+        spec: RunSpec,
+        budget: int,
+        pieces: Pieces | None,
     ) -> None:
         self._subject, self._name, self._spec, self._phases = subject, name, spec, benchmark.phases(name)
-        self._adapter = adapter = subject.adapter
-        self._learner, self._parts = adapter if isinstance(adapter, Learner) else None, parts
+        self._session, self._method, self._pieces = subject.session, subject.method, pieces
+        self._adjustment, method = subject.assembly.find(LogitAdjustment), subject.method
         stream, holdout, key = benchmark.stream(name), benchmark.holdout(name), (benchmark.manifest.content, name)
         # If only one fits, it is the hold-out, which is read at every evaluation point.
-        room = budget if decoded_bytes(stream) + decoded_bytes(holdout) <= budget else 0
-        room = 0 if spec.trajectory else room or budget * (decoded_bytes(holdout) > budget)
-        self.holdout = Feed(holdout, (key, "holdout"), adapter.device, budget)
-        self.stream = Feed(stream, (key, "stream"), adapter.device, room)
-        self._recorder = Recorder(subject, name, stream, holdout, parts)
+        fits = decoded_bytes(stream) + decoded_bytes(holdout) <= budget or decoded_bytes(holdout) > budget
+        room = budget if fits and not spec.trajectory else 0
+        self.holdout = Feed(holdout, (key, "holdout"), method.device, budget)
+        self.stream = Feed(stream, (key, "stream"), method.device, room)
+        self._recorder = Recorder(subject, name, stream, holdout, pieces)
         self._shortcuts = Shortcuts(subject, self.stream, self.holdout)
         self._score = Scorer(subject, self.holdout, self._shortcuts, spec.holdout_stats == "stream")
         self._spans = self.spans(len(stream))
-        self.steps, size = len(self._spans), adapter.options.batch_size
+        self.steps, size = len(self._spans), method.options.batch_size
         self._points = scored_steps(self.steps, size, spec.eval_points, benchmark.scored_every)
         self._kept = kept_steps(self.steps, size, spec.eval_points, benchmark.scored_every)
         self._labels, self._class_names = holdout.labels, benchmark.class_names
@@ -60,12 +66,12 @@ class DomainRun:
         self._trajectory: Trajectory | None = None
 
     def spans(self, length: int) -> list[slice]:
-        return batch_spans(length, self._adapter.options.batch_size, self._adapter.predictor.smallest_batch)
+        return batch_spans(length, self._method.options.batch_size, self._method.predictor.smallest_batch)
 
     def advance(self, trace: Ongoing, earlier: Earlier | None) -> Iterator[int | None]:
         """Go on from where `trace` ends. Yields counts of images done, and None when an evaluation is recorded."""
-        replay = Replay(earlier, self._adapter, self._name) if earlier else None
-        self._trajectory = Trajectory(self._adapter, self._name) if self._parts and not replay else None
+        replay = Replay(earlier, self._session, self._name) if earlier else None
+        self._trajectory = Trajectory(self._subject.assembly.state, self._name) if self._pieces and not replay else None
 
         def go(start: int, stop: int) -> Iterator[int]:
             return self._replay(replay, start, stop, trace) if replay else self._adapt(start, stop, trace)
@@ -99,9 +105,9 @@ class DomainRun:
 
     def _adapt(self, start: int, stop: int, trace: Trace) -> Iterator[int]:
         """Nothing is read back from the device but at the steps whose state is kept."""
-        adjustment, spans = self._learner.adjustment if self._learner else None, self._spans[start:stop]
+        adjustment, spans = self._adjustment, self._spans[start:stop]
         correct, similarities, phase = [], [], -1
-        changed, recoveries = self._subject.changed_steps(), int(self._adapter.recoveries)
+        changed, recoveries = self._subject.changed_steps(), int(self._method.recoveries)
         for step, (span, images) in enumerate(zip(spans, self.stream.batches(spans), strict=True), start + 1):
             if adjustment and phase != (phase := self._phase_at(span.start)):
                 adjustment.reveal(self._subject.outputs_of(self._phases[phase].visible))
@@ -113,13 +119,12 @@ class DomainRun:
             if self._trajectory and step in self._kept:
                 self._trajectory.keep(step)
             yield len(images)
-        self._adapter.check()
+        self._session.check()
         trace.online_correct += int(torch.stack(correct).sum())
         trace.updates += self._subject.changed_steps() - changed
-        trace.resets += int(self._adapter.recoveries) - recoveries
-        trace.prior_similarity += (
-            [round(value, 5) for value in torch.stack(similarities).tolist()] if adjustment else []
-        )
+        trace.resets += int(self._method.recoveries) - recoveries
+        if adjustment:
+            trace.prior_similarity += [round(value, 5) for value in torch.stack(similarities).tolist()]
 
     def _replay(self, replay: Replay, start: int, stop: int, trace: Trace) -> Iterator[int]:
         replay.go_to(stop)
@@ -137,14 +142,14 @@ class DomainRun:
         self._store(step, summary, positions)
         predictions = summary[:, 0].long()
         self._extend(trace, predictions.numpy() == self._labels[positions])
-        if not self._adapter.steps and chance.is_suspect(predictions, self.holdout.labels.cpu()):
+        if not self._method.steps and chance.is_suspect(predictions, self.holdout.labels.cpu()):
             self._question_labels(predictions, self.holdout.labels.cpu())
-        if self._spec.drift and self._learner:
+        if self._spec.drift and isinstance(self._method, Learner):
             if (phase := self._phase_after(step)) not in self._pull_backs:
-                images = self._window(self._phases[phase].start, self._adapter.options.batch_size)
+                images = self._window(self._phases[phase].start, self._method.options.batch_size)
                 outputs = self._subject.outputs_of(self._phases[phase].visible)
-                self._pull_backs[phase] = pull_back(self._learner, images, outputs)
-            record_drift(self._learner, self._pull_backs[phase], trace.drift)
+                self._pull_backs[phase] = pull_back(self._method, images, outputs)
+            add_drift(self._method, self._pull_backs[phase], trace.drift)
 
     def _extend(self, trace: Ongoing, hits: np.ndarray) -> None:
         """Add a point to the curve. The last one sharpens the estimates of all sampled ones before it."""
@@ -166,27 +171,27 @@ class DomainRun:
             step, self.position(step), summary, positions, self._phases[self._phase_after(step)].visible
         )
         states = self._trajectory.take() if self._trajectory else None
-        if self._parts and states is not None and self._subject.can_resume():
-            self._parts.write(TRAJECTORY, self._name, step, states)
+        if self._pieces and states is not None and self._subject.can_resume():
+            self._pieces.write(TRAJECTORY, self._name, step, states)
 
     def _require_adjustment(self, is_replay: bool) -> None:
-        if self._learner and self._learner.adjustment and not is_replay and not self._learner.adjustment.batches:
+        if self._adjustment and not is_replay and not self._adjustment.batches:
             raise AdaptersError(
-                f"{type(self._learner).__name__} never called adjust(), so logit adjustment had no effect. "
+                f"{type(self._method).__name__} never called adjust(), so logit adjustment had no effect. "
                 "Learn from self.adjust(logits), or leave out --la."
             )
 
     @torch.no_grad()
     def _question_labels(self, predictions: Tensor, labels: Tensor) -> None:
         """The method's own way of predicting may be at fault, so the plain model is asked too."""
-        adapter, methods = self._adapter, predictions
-        if not isinstance(adapter, Foreign):
-            plain = Network(adapter.model, adapter.options, (0, *adapter.image_shape), batch_statistics=False)
+        method, own = self._method, predictions
+        if method.declares_state:
+            plain = Network(method.model, method.options, (0, *method.image_shape), batch_statistics=False)
             batches = self.holdout.batches(self.spans(len(self.holdout)))
             predictions = torch.cat(
                 [self._subject.widened(plain(images).softmax(1)).argmax(1) for images in batches]
             ).cpu()
-        chance.question(self._name, self._class_names, labels, predictions, methods)
+        chance.question(self._name, self._class_names, labels, predictions, own)
 
     def _window(self, start: int, count: int) -> Tensor:
         start = max(0, min(start, len(self.stream) - count))

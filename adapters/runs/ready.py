@@ -2,23 +2,22 @@
 
 import hashlib
 import json
-from importlib.metadata import version
 from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic_core import to_jsonable_python
 
 import streams
 from adapters.core.learner import Learner
 from adapters.core.options import BATCH_SIZES, family_of
 from adapters.core.process import seeded
 from adapters.errors import AdaptersError, caution, gather_cautions
-from adapters.methods import create, find_method, name_of
-from adapters.methods.foreign import Foreign
+from adapters.methods import create, find_method, find_part, name_of
 from adapters.models import Target, load_recorded
 from adapters.models.checkpoints import file_and_entry
-from adapters.provenance import our_code
+from adapters.provenance import digest_of, revision_of
 from adapters.reads import digest_with_reads, watching
 from adapters.results.result import (
     AUTHORS_STREAM,
@@ -30,7 +29,7 @@ from adapters.results.result import (
     Result,
     Scores,
 )
-from adapters.results.spec import RunSpec
+from adapters.results.spec import Role, RunSpec
 from adapters.runs import machine
 from adapters.runs.calibration import Calibration
 from adapters.runs.feed import batch_spans
@@ -46,9 +45,10 @@ class Ready:
         self.benchmark = streams.load(spec.benchmark)
         self.domains = _domains(self.benchmark, spec)
         with gather_cautions(self.notes), seeded(0):  # the user's files may draw, or set a seed
-            method, self._method_digest = find_method(spec.method)
-            self._name, self._code = name_of(method, spec.method), our_code(method)
-            if issubclass(method, Foreign) and (spec.holdout_stats == "stream" or spec.save_model):
+            (method, digest), parts = find_method(spec.method), [find_part(name) for name in spec.parts]
+            digests = [each.encode() for each in (digest, *(own for _, own in parts)) if each]
+            self._name, self._method_digest = name_of(method, spec.method), digest_of(digests) if parts else digest
+            if not method.declares_state and (spec.holdout_stats == "stream" or spec.save_model):
                 raise AdaptersError(
                     f"{self._name} keeps its statistics to itself, so --holdout-stats stream and --save-model "
                     "cannot work. Write it as a subclass of adapters.Learner."
@@ -57,11 +57,13 @@ class Ready:
             with watching(f"{spec.model} {spec.method} {spec.options}") as read:
                 self._model = load_recorded(spec.model, spec.weights, self.benchmark.class_names, target)
                 options = self._options(issubclass(method, Learner))
-                self.adapter = create(method, self._model.module.to(device), **options)
-                self.adapter.checks_inputs = False
+                self.session = create(method, self._model.module.to(device), [part for part, _ in parts], **options)
+                self.method, self.session.checks_inputs = self.session.method, False
                 self._prepare()
             self._read = digest_with_reads((), read)
-            self.calibration = Calibration(self.adapter, self._name, self.benchmark, spec.clean_images)
+            self.calibration = Calibration(self.session, self._name, self.benchmark, spec.clean_images)
+        self.options = to_jsonable_python(self.method.assembly.choices.in_use())
+        self._code = revision_of([self.method, *self.method.assembly.parts.values()])
         self._require_adjustment()
         self._adaptation = self._adaptation_key()
         self.earlier = self._earlier(spec.trajectory) if spec.trajectory else None
@@ -70,20 +72,19 @@ class Ready:
     @property
     def input_files(self) -> list[Path]:
         spec = self.spec
-        statistics = getattr(self.adapter.options, "class_statistics", None)
         files = [
             spec.weights and file_and_entry(spec.weights)[0],
-            statistics,
+            *self.calibration.saved_files.values(),
             spec.trajectory and spec.trajectory / RESULT,
         ]
         return [file for file in files if file]
 
     def steps_of(self, domain: str) -> int:
         length = self.benchmark.manifest.domain(domain).length
-        return len(batch_spans(length, self.adapter.options.batch_size, self.adapter.predictor.smallest_batch))
+        return len(batch_spans(length, self.method.options.batch_size, self.method.predictor.smallest_batch))
 
     def result(self, domains: dict[str, DomainResult], seconds: float) -> Result:
-        manifest, options = self.benchmark.manifest, self.adapter.options
+        manifest, options = self.benchmark.manifest, self.method.options
         conventions = CONVENTIONS | (AUTHORS_STREAM if self.benchmark.scored_every else {})
         return Result(
             **Scores.mean_of(domains.values()),
@@ -92,7 +93,7 @@ class Ready:
             method=self._name,
             la=self.spec.la,
             run=self.spec,
-            options=options.model_dump(mode="json"),
+            options=self.options,
             benchmark=BenchmarkRecord(
                 **{name: value for name, value in manifest if name in BenchmarkRecord.model_fields},
                 source=self.benchmark.source_digest,
@@ -129,19 +130,19 @@ class Ready:
             **({"variant": "authors"} if learns and benchmark.scored_every else {}),
             **({"family": benchmark.dataset.family} if benchmark.dataset.family else {}),
             **spec.options,
-            **spec.model_dump(include={"precision", "compile", "seed"}),
-            "logit_adjustment": spec.la,
+            **spec.model_dump(include=RunSpec.names(Role.TO_METHOD)),
+            "logit_adjustment": spec.la if "la" in spec.model_fields_set else None,
             "kept_outputs": present if masked and len(present) < classes else None,
             "cir": benchmark.manifest.settings.cir or len(benchmark.phases(self.domains[0])[0].visible) / len(present),
         }
 
     def _prepare(self) -> None:
         spec, manifest, classes = self.spec, self.benchmark.manifest, len(self.benchmark.classes)
-        family = self.adapter.options.family or family_of(classes, manifest.image_size)
+        family = self.method.options.family or family_of(classes, manifest.image_size)
         if spec.compile and process_is_ours():
             torch.compiler.reset()  # or earlier runs in this process would use up its recompilations
-        self.adapter.prepare((spec.batch_size or BATCH_SIZES.get(family, 1), 3, *manifest.image_size))
-        if (predicted := self.adapter.network.classifier.all_classes) != classes:
+        self.session.prepare((spec.batch_size or BATCH_SIZES.get(family, 1), 3, *manifest.image_size))
+        if (predicted := self.method.network.classifier.all_classes) != classes:
             raise AdaptersError(
                 f"{spec.model} predicts {predicted:,} classes, but the benchmark has {classes:,}. "
                 f"Use a model trained for {self.benchmark.dataset.name}."
@@ -153,7 +154,7 @@ class Ready:
         for name, following in zip_longest(self.domains, self.domains[1:]):
             steps = self.steps_of(name) + (0 if self.benchmark.resets_before(name) else steps)
             ends = following is None or self.benchmark.resets_before(following)
-            if self.spec.la and ends and steps <= (warmup := self.adapter.options.warmup):
+            if self.spec.la and ends and steps <= (warmup := self.method.options.warmup):
                 raise AdaptersError(
                     f"LA would never begin: {name} ends after {steps:,} steps, within the warm-up of {warmup:,}. "
                     "Give a shorter --warmup, such as 0, or a longer stream."
@@ -169,7 +170,7 @@ class Ready:
         for name in self.domains:
             if name not in earlier.result.domains:
                 raise AdaptersError.unknown(f"domain of {folder}", name, earlier.result.domains)
-            size, every = self.adapter.options.batch_size, self.benchmark.scored_every
+            size, every = self.method.options.batch_size, self.benchmark.scored_every
             earlier.require_steps(name, scored_steps(self.steps_of(name), size, spec.eval_points, every))
         self.notes += [note for note in earlier.result.notes if note not in self.notes]
         return earlier
@@ -177,22 +178,15 @@ class Ready:
     def _key(self) -> str:
         spec = self.spec
         points = spec.eval_points or (None if self.benchmark.scored_every else EVALUATION_POINTS)
-        scoring = spec.model_dump(include={"holdout_stats", "holdout_share", "drift"})
-        return _digest(
-            [
-                self._adaptation,
-                self.earlier and self.earlier.result.key,
-                self.domains,
-                points,
-                scoring,
-                self.device.type,
-            ]
-        )
+        scoring = spec.model_dump(include=RunSpec.names(Role.SCORING)) | {
+            "domains": self.domains,
+            "eval_points": points,
+        }
+        return _digest([self._adaptation, self.earlier.result.key if self.earlier else None, scoring, self.device.type])
 
     def _adaptation_key(self) -> str:
         """Paths are left out and contents put in: a moved file is the same run, and a changed one is not."""
         decisive = [
-            version("tta-streams"),
             self._code,
             self.benchmark.manifest.content,
             self._model.record["digest"],
@@ -200,9 +194,9 @@ class Ready:
             self._name,
             self._method_digest,
             self._read,
-            self.adapter.options.model_dump(mode="json"),
-            self.adapter.options.kept_outputs,
-            [self.adapter.options.shortcuts, self.adapter.options.cuda_graph],
+            self.options,
+            self.method.options.kept_outputs,
+            [self.method.options.shortcuts, self.method.options.cuda_graph],
             self.calibration.digest,
         ]
         return _digest(decisive)
@@ -212,7 +206,7 @@ class Ready:
         causes = {
             "another benchmark": earlier.benchmark.content != self.benchmark.manifest.content,
             "another method": earlier.method != self._name,
-            "other code in tta-streams": earlier.code != self._code,
+            "another revision of the method or of tta-streams": earlier.code != self._code,
             "other code for the method": earlier.method_digest != self._method_digest,
             "other weights or code for the model": earlier.model.get("digest") != self._model.record["digest"],
         }

@@ -9,13 +9,13 @@ from torch import Tensor
 
 import streams
 from adapters.guard.subject import Subject
-from adapters.results.record import PREDICTIONS, SCHEMAS, STEPS, Parts
+from adapters.results.record import PREDICTIONS, SCHEMAS, STEPS, Pieces
 from adapters.runs.cost import Meter
 
 
 def summary(subject: Subject, outputs: Tensor, labels: Tensor) -> Tensor:
     """N×3 in float32, which holds any class number exactly: prediction, confidence, the label's log-probability."""
-    if subject.returns_probabilities:
+    if subject.method.returns_probabilities:
         log_probs = outputs.float().clamp(min=torch.finfo(torch.float32).tiny).log()
     else:
         log_probs = outputs.float().log_softmax(1)
@@ -24,12 +24,12 @@ def summary(subject: Subject, outputs: Tensor, labels: Tensor) -> Tensor:
 
 
 class Recorder:
-    """Without `parts` it keeps nothing."""
+    """Without `pieces` it keeps nothing."""
 
     def __init__(
-        self, subject: Subject, domain: str, stream: streams.Samples, holdout: streams.Samples, parts: Parts | None
+        self, subject: Subject, domain: str, stream: streams.Samples, holdout: streams.Samples, pieces: Pieces | None
     ) -> None:
-        self._subject, self._domain, self._parts = subject, domain, parts
+        self._subject, self._domain, self._pieces = subject, domain, pieces
         splits = {"stream": stream, "holdout": holdout}
         self._labels = {split: samples.labels for split, samples in splits.items()}
         self._ids = {split: pa.array(samples.source_ids) for split, samples in splits.items()}
@@ -38,8 +38,8 @@ class Recorder:
         self._copied: tuple[pa.Table, pa.Table] | None = None
 
     def step(self, images: Tensor, labels: Tensor, is_typical: bool = True) -> Tensor:
-        """Take one step of the adapter, and return its outputs. It never sees the labels."""
-        if not self._parts:
+        """Take one step of the method, and return its outputs. It never sees the labels."""
+        if not self._pieces:
             return self._subject(images)
         self._meter = self._meter or Meter(self._subject)
         with self._meter.step(is_typical):
@@ -53,12 +53,12 @@ class Recorder:
 
     def point(self, step: int, end: int, holdout: Tensor, positions: np.ndarray, visible: Sequence[int]) -> None:
         """Store the steps since the last point, which stop at position `end`, and the `summary` of the hold-out."""
-        if not self._parts:
+        if not self._pieces:
             return
         stream, costs = self._copied or self._steps(step, end)
         scored = self._table("holdout", np.full(len(holdout), step), positions, holdout, visible)
-        self._parts.write(PREDICTIONS, self._domain, step, pa.concat_tables([stream, scored]))
-        self._parts.write(STEPS, self._domain, step, costs)
+        self._pieces.write(PREDICTIONS, self._domain, step, pa.concat_tables([stream, scored]))
+        self._pieces.write(STEPS, self._domain, step, costs)
         self._batches, self._meter, self._copied = [], None, None
 
     def _steps(self, step: int, end: int) -> tuple[pa.Table, pa.Table]:

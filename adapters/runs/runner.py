@@ -14,8 +14,10 @@ import torch
 import streams
 from adapters.core.process import exact_fp32
 from adapters.errors import AdaptersError, gather_cautions
-from adapters.guard.subject import Subject, subject_of
-from adapters.results.record import SCHEMAS, Parts
+from adapters.guard.subject import Subject
+from adapters.guard.watched import subject_of
+from adapters.parts import PriorAdjustment
+from adapters.results.record import SCHEMAS, Pieces
 from adapters.results.result import RESULT, Result
 from adapters.results.spec import RunSpec
 from adapters.results.unfinished import UNFINISHED, Status
@@ -43,7 +45,7 @@ class Run(Ready):
         self._status = Status(run=self.spec, settings=self.benchmark.manifest.settings)
         self._status.write(out)
         settings = {"key": self.key, **self.spec.model_dump(mode="json", exclude={"options"})}
-        settings |= self.adapter.options.model_dump(mode="json")
+        settings |= self.options
         try:
             # Again, as the user's files have run by now, and may have asked for TF32.
             with (
@@ -60,22 +62,22 @@ class Run(Ready):
         return self.spec.save_model and not all((out / MODEL_FILE.format(name)).exists() for name in domains)
 
     def _execute(self, out: Path, advance: Callable[[float], None], tracker: Tracker) -> Result:
-        parts, (progress, state) = Parts(out, self.key), self._resumed(out / UNFINISHED)
+        pieces, (progress, state) = Pieces(out, self.key), self._resumed(out / UNFINISHED)
         started, before = time.monotonic() - progress.seconds, 0
         budget = machine.image_budget(self.device) if self.spec.memory is None else round(self.spec.memory * 1e9)
         self.calibration.before_run()
-        if self.spec.save_model and self.adapter.pan and self.adapter.pan.class_moments:
-            self._save_tensors(self.adapter.pan.class_moments.tensors(), out / CLASS_STATISTICS_FILE)
-        subject = subject_of(self.adapter, len(self.benchmark.classes))
+        if self.spec.save_model and (pan := self.method.assembly.find(PriorAdjustment)) and pan.class_moments:
+            self._save_tensors(pan.constants(), out / CLASS_STATISTICS_FILE)
+        subject = subject_of(self.session, len(self.benchmark.classes))
         if state:
-            self.adapter.load_state_dict(state)
+            self.session.load_state_dict(state)
         for name in self.domains:
             length = self.benchmark.manifest.domain(name).length
             if name in progress.finished:
                 advance(length)
                 before += length
                 continue
-            domain = DomainRun(subject, self.benchmark, name, self.spec, budget, parts if self.spec.record else None)
+            domain = DomainRun(subject, self.benchmark, name, self.spec, budget, pieces if self.spec.record else None)
             if progress.current.curve.step:
                 advance(domain.position(progress.current.curve.step[-1]))
             elif self.benchmark.resets_before(name):
@@ -83,7 +85,7 @@ class Run(Ready):
                 if not self.earlier:  # a trajectory holds what came of it
                     self.calibration.after_reset(domain.stream)
                 if self.spec.save_model and not progress.finished:
-                    self.adapter.export(domain.recent(0))  # a method that cannot says so before hours are spent
+                    self.session.export(domain.recent(0))  # a method that cannot says so before hours are spent
             for images in domain.advance(progress.current, self.earlier):
                 if images is None:
                     self._status.seconds = progress.seconds = time.monotonic() - started
@@ -93,13 +95,13 @@ class Run(Ready):
                 else:
                     advance(images)
             if self.spec.save_model:
-                self._save_model(self.adapter.export(domain.recent(length)), out / MODEL_FILE.format(name))
+                self._save_model(self.session.export(domain.recent(length)), out / MODEL_FILE.format(name))
             progress.finished[name], progress.current = domain.result(progress.current), Ongoing()
             before += length
             del domain  # or its images would stay on the device beside the next domain's
         result = self.result(progress.finished, time.monotonic() - started)
         if self.spec.record:
-            parts.join({name: sorted({*d.curve.step, d.steps or 0}) for name, d in result.domains.items()})
+            pieces.join({name: sorted({*d.curve.step, d.steps or 0}) for name, d in result.domains.items()})
         streams.write_atomically(out / RESULT, result.model_dump_json(indent=1).encode())
         clear_unfinished(out)
         return result
@@ -123,7 +125,7 @@ class Run(Ready):
             last_reset = max(at for at, name in enumerate(begun) if self.benchmark.resets_before(name))
             finished = {name: progress.finished[name] for name in begun[:last_reset]}
             progress = progress.model_copy(update={"finished": finished, "current": Ongoing()})
-        save_checkpoint(out / UNFINISHED, progress, self.adapter.state_dict() if can_resume else {})
+        save_checkpoint(out / UNFINISHED, progress, self.session.state_dict() if can_resume else {})
         self._status.write(out)
 
     def _save_model(self, model: torch.nn.Module, path: Path) -> None:
@@ -161,10 +163,18 @@ def _execute(ready: Run, out: Path, overwrite: bool, quiet: bool) -> tuple[Resul
 def run(
     benchmark: str | PathLike[str], *, out: str | PathLike[str], overwrite: bool = False, **settings: Any
 ) -> Result:
-    """`adapters run` as a function: `run("b", model="resnet50", method="tent", la=True, lr=1e-3, out="r")`."""
+    """Run one method on a benchmark, as `adapters run` does, and return the result that it writes into `out`.
+
+    `settings` are the command's flags, with `domains` and `parts` as lists, and any option of the method. An example
+    is `run("b", model="resnet50", method="tent", la=True, lr=1e-3, out="r")`. With `overwrite`, a different result in
+    `out` is set aside instead of refused.
+    """
     return execute(RunSpec.parse(benchmark=str(benchmark), **settings), Path(out), overwrite)[0]
 
 
 def score(folder: str | PathLike[str], *, out: str | PathLike[str], overwrite: bool = False, **changes: Any) -> Result:
-    """`adapters score` for one run: `score("r", out="deployed", holdout_stats="stream")`."""
+    """Score the finished run in `folder` again without adapting, as `adapters score` does, and return the new result.
+
+    `changes` are the settings that differ from the run's, as in `score("r", out="deployed", holdout_stats="stream")`.
+    """
     return execute(scoring_spec(Path(folder), changes), Path(out), overwrite)[0]

@@ -6,23 +6,27 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 import streams
 from adapters.core.adapter import Adapter
+from adapters.core.choices import all_options
 from adapters.core.learner import Learner
-from adapters.core.options import ADJUSTMENT_KEYS, LearnerOptions, PanSettings
+from adapters.core.options import LearnerOptions, Options
+from adapters.core.part import Part
 from adapters.errors import AdaptersError
-from adapters.methods import find_method, name_of
-from adapters.results.spec import RunSpec
+from adapters.methods import find_method, name_of, parts_for
+from adapters.parts import SWITCHED
+from adapters.results.spec import Role, RunSpec
 from adapters.studies.recipe import Table, check_keys, check_switches
 
 SMOKE_IMAGES = "training-digits.npz"  # the clean images of a smoke run
 
 _SOURCE_KEYS = ("source", "labels", "split", "first_label")
 _RUN_KEYS = [name for name in RunSpec.model_fields if name not in ("benchmark", "options")]
-_PLACEMENT_KEYS = ("device", "memory", "record", "tracker")
+_LEARNING_KEYS = list(all_options(LearnerOptions, *SWITCHED).model_fields)
 
 
 @dataclass(frozen=True)
@@ -96,22 +100,28 @@ class Maker:
 
     def method(self, run: Table) -> type[Adapter]:
         if "method" not in run:
-            check_keys(run, [*_RUN_KEYS, *LearnerOptions.model_fields], "run key")
+            check_keys(run, [*_RUN_KEYS, *_LEARNING_KEYS], "run key")
             raise AdaptersError('Each [[methods]] table needs a method, such as method = "tent".')
         return find_method(self.plugin(run["method"]))[0]
 
-    def options(self, run: Table) -> set[str]:
-        """The method's options that bear on this run."""
+    def parts(self, run: Table) -> list[type[Part]]:
+        """Those that the run's method has or is offered."""
+        if not isinstance(names := run.get("parts", []), list):
+            raise AdaptersError('parts must be a list, such as parts = ["file.py:Class"].')
         method = self.method(run)
-        idle = ADJUSTMENT_KEYS if issubclass(method, Learner) and not run["la"] else ()
-        pans = PanSettings.model_fields if issubclass(method, Learner) and run.get("pan") else ()
-        return {*method.Options.model_fields, *pans} - {*idle, "logit_adjustment"}
+        return [*method.with_parts, *parts_for(method, self._plugins(names))]
+
+    def options(self, run: Table) -> set[str]:
+        """The options of the method, and of the parts that are on."""
+        switches = run | {"logit_adjustment": run["la"]}
+        on = [part for part in self.parts(run) if not part.switch or switches.get(part.switch)]
+        offered = {part.switch for part in self.parts(run) if part.switch}
+        return {*all_options(self.method(run).Options, *on).model_fields, *offered} - {"logit_adjustment"}
 
     def effective(self, run: Table) -> Table | None:
         """Without the keys that have no bearing. None for logit adjustment on a method that trains nothing."""
         method = self.method(run)
-        known = [*LearnerOptions.model_fields, *PanSettings.model_fields, *method.Options.model_fields]
-        check_keys(run, [*_RUN_KEYS, *known], "run key")
+        check_keys(run, [*_RUN_KEYS, *_LEARNING_KEYS, *self._all_options(run).model_fields], "run key")
         run = run | {"la": run.get("logit_adjustment", run.get("la", False))}
         if not isinstance(run["la"], bool):
             raise AdaptersError(f"la = {run['la']!r} in the recipe must be true or false, without quotes.")
@@ -125,26 +135,34 @@ class Maker:
         method, run = self.method(run), dict(run)
         if isinstance(run.get("model"), str) and run["model"] in self.overrides.weights:
             run["weights"] = self.overrides.weights[run["model"]]
-        spec = self._spec(stage, run, method)  # a mistake in what a smoke run replaces is still a mistake
+        spec = self._spec(stage, run)  # a mistake in what a smoke run replaces is still a mistake
         if self.overrides.smoke:
             run = _smoke_run(run)
             digits = {"clean_images": str((self.benchmarks / SMOKE_IMAGES).resolve())} if spec.clean_images else {}
-            spec = self._spec(stage, run | digits, method)
-        added = "+la" * spec.la + "+pan" * bool(spec.options.get("pan"))
-        name = f"{_safe(name_of(method, spec.method))}{added}-{run_identity(run)}"
+            spec = self._spec(stage, run | digits)
+        switches = {"la": spec.la} | {part.switch: spec.options.get(part.switch) for part in SWITCHED if part.switch}
+        words = [_safe(name_of(method, spec.method)), *(switch for switch, is_on in switches.items() if is_on)]
+        name = f"{'+'.join(words)}-{run_identity(run)}"
         return Job(f"{folder}/{stage.name}/{name}", stage, spec)
 
     def plugin(self, name: object) -> str:
         file, _, attribute = str(name).rpartition(":")
         return f"{self._path(file)}:{attribute}" if file.endswith(".py") else str(name)
 
-    def _spec(self, stage: Stage, run: Table, method: type[Adapter]) -> RunSpec:
-        run = run | {key: self.plugin(run[key]) for key in ("method", "model", "tracker") if key in run}
-        run |= {key: self._path(run[key]) for key in ("weights", "clean_images") if key in run}
+    def _plugins(self, names: object) -> Any:
+        return [self.plugin(name) for name in names] if isinstance(names, list) else self.plugin(names)
+
+    def _all_options(self, run: Table) -> type[Options]:
+        return all_options(self.method(run).Options, *self.parts(run))
+
+    def _spec(self, stage: Stage, run: Table) -> RunSpec:
+        options = self._all_options(run)
+        run = run | {key: self._plugins(run[key]) for key in RunSpec.names(Role.PLUGIN) if key in run}
+        run |= {key: self._path(run[key]) for key in RunSpec.names(Role.PATH) if key in run}
         spec = RunSpec.parse(benchmark=stage.location, **run)
         check_switches(run, spec)
         try:
-            check_switches(spec.options, method.Options(**spec.options))
+            check_switches(spec.options, options(**spec.options))
         except ValidationError as error:
             raise AdaptersError.invalid("option", error) from None
         return spec
@@ -165,7 +183,7 @@ class Maker:
 
 def run_identity(run: Table) -> str:
     """From the recipe's own words, so that a run's folder is the same wherever the recipe and the output lie."""
-    return digest({key: value for key, value in run.items() if key not in _PLACEMENT_KEYS})
+    return digest({key: value for key, value in run.items() if key not in RunSpec.names(Role.PLACEMENT)})
 
 
 def digest(words: object) -> str:

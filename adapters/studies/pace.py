@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 import streams
-from adapters.core.adapter import BOOKKEEPING
 from adapters.core.learner import Learner
-from adapters.guard.subject import Subject, subject_of
+from adapters.guard.subject import Subject
+from adapters.guard.watched import subject_of
 from adapters.results.spec import RunSpec
 from adapters.runs import machine
 from adapters.runs.cost import Meter
@@ -66,21 +66,21 @@ def _measure(spec: RunSpec, device: torch.device) -> Pace:
     ready = Ready(spec, device)
     ready.calibration.before_run()
     start = time.perf_counter() - started
-    adapter, name, size = ready.adapter, ready.domains[0], ready.adapter.options.batch_size
-    subject, stream = subject_of(adapter, len(ready.benchmark.classes)), ready.benchmark.stream(name)
+    session, method, name, size = ready.session, ready.method, ready.domains[0], ready.method.options.batch_size
+    subject, stream = subject_of(session, len(ready.benchmark.classes)), ready.benchmark.stream(name)
     some = np.arange(min(stream.distinct, 256))
     decode = timed(lambda: stream.decode(some)) / len(some)
     feed = _Beginning(stream, device)
 
     # A learner's step costs several passes, and the first of anything also sets up its kernels.
     few = feed.take(min(size, SMALL_BATCH))
-    adapter.predict(few)
-    guess = timed(lambda: adapter.predict(few)) / len(few) * (3 if isinstance(adapter, Learner) else 1)
+    session.predict(few)
+    guess = timed(lambda: session.predict(few)) / len(few) * (3 if isinstance(method, Learner) else 1)
     feed.length = count = int(np.clip(SLOWEST_STEP / guess, len(few), size))
-    calibrate = timed(lambda: ready.calibration.after_reset(feed)) / count if adapter.calibration_images else 0
-    before = {name: value for name, value in adapter.state_dict().items() if not name.startswith(BOOKKEEPING)}
+    calibrate = timed(lambda: ready.calibration.after_reset(feed)) / count if method.calibration_images else 0
+    before = {name: value.clone() for name, value in subject.assembly.decisive_state().items()}
 
-    meter, trajectory = Meter(subject), Trajectory(adapter, name)
+    meter, trajectory = Meter(subject), Trajectory(subject.assembly.state, name)
     held = psutil.Process().memory_info().rss, torch.cuda.memory_allocated(device) if device.type == "cuda" else 0
     trajectory.keep(0)
     _take_steps(subject, feed, count, meter)
@@ -96,10 +96,10 @@ def _measure(spec: RunSpec, device: torch.device) -> Pace:
     scorings = [score()]
     while sum(scorings) < PATIENCE / 2:
         scorings.append(score())
-    after, kept = adapter.state_dict(), trajectory.take()
+    after, kept = subject.assembly.state.live(), trajectory.take()
     is_still = all(torch.equal(value, after[name]) for name, value in before.items())
-    is_fixed = subject.is_trusted and adapter.fixed_model and adapter.options.shortcuts
-    follows_stream = spec.holdout_stats == "stream" and adapter.predictor.batch_statistics
+    is_fixed = subject.is_trusted and method.fixed_model and method.options.shortcuts
+    follows_stream = spec.holdout_stats == "stream" and method.predictor.batch_statistics
     return Pace(
         size,
         start,
@@ -107,12 +107,12 @@ def _measure(spec: RunSpec, device: torch.device) -> Pace:
         float(np.median(scorings)) / count,
         decode,
         calibrate,
-        adapter.calibration_images,
+        method.calibration_images,
         scores_once=is_fixed or (subject.is_trusted and is_still and not follows_stream),
         recalls=is_fixed,
         state_bytes=sum(value.nbytes for value in after.values()),
         kept_bytes=len(kept["state"][1].as_py()) if kept else 0,
-        model_bytes=sum(value.nbytes for value in adapter.model.state_dict().values()),
+        model_bytes=sum(value.nbytes for value in method.model.state_dict().values()),
         host_bytes=held[0] + (peak if device.type == "cpu" else 0),
         device_bytes=held[1] + peak if device.type == "cuda" else 0,
     )
@@ -120,8 +120,8 @@ def _measure(spec: RunSpec, device: torch.device) -> Pace:
 
 def _take_steps(subject: Subject, feed: "_Beginning", count: int, meter: Meter) -> None:
     """Two at least. Some learners train only once a bank has filled, and are given two batches' images to do so."""
-    steps, learns, started = 0, isinstance(subject.adapter, Learner), time.perf_counter()
-    enough = 2 * subject.adapter.options.batch_size / count
+    steps, learns, started = 0, isinstance(subject.method, Learner), time.perf_counter()
+    enough = 2 * subject.method.options.batch_size / count
     while (
         steps < 2
         or time.perf_counter() - started < PATIENCE

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adapters.errors import AdaptersError
+from adapters.parts import LogitAdjustment
 from adapters.results.metrics import find_metric
-from adapters.studies.jobs import ADJUSTMENT_KEYS, Job, Maker, Overrides, digest
+from adapters.results.spec import Role, RunSpec
+from adapters.studies.jobs import Job, Maker, Overrides, digest
 from adapters.studies.recipe import Recipe, Table, Tune, grid, read_recipe, subtable
 from adapters.studies.space import trials
 from adapters.studies.tuning import Search, plan_search
@@ -17,8 +19,6 @@ from adapters.studies.tuning import Search, plan_search
 MAX_RUNS = 100_000
 
 Task = Job | Search
-
-_UNTUNABLE = {"seed", "precision", "compile"}
 
 
 class _Cell(NamedTuple):
@@ -100,7 +100,7 @@ def _check_used(table: Table, runs: list[Table], where: str) -> None:
 
 
 def _unused(key: str, where: str) -> AdaptersError:
-    if key in ADJUSTMENT_KEYS:
+    if key in LogitAdjustment.Options.model_fields:
         return AdaptersError(f"{key} {where} is a setting of logit adjustment. Add la = true, or leave it out.")
     return AdaptersError(f"{key} {where} is an option of none of the methods it is given for. Leave it out.")
 
@@ -134,7 +134,7 @@ def _tuned(recipe: Recipe, tune: Tune, cells: list[_Cell], maker: Maker) -> Iter
 
 
 def _axes(recipe: Recipe, tune: Tune, cell: _Cell, maker: Maker) -> Table:
-    tunable = maker.options(cell.run) - _UNTUNABLE
+    tunable = maker.options(cell.run) - RunSpec.names(Role.TO_METHOD)
     asked = tune.axes | subtable(recipe.methods[cell.entry], "tune")[1]
     axes = {name: values for name, values in asked.items() if name in tunable}
     if fixed := [name for name in axes if name in cell.run]:
@@ -147,8 +147,9 @@ def _check_budget(tune: Tune, sizes: dict[int, Table]) -> None:
     if not sizes:
         raise AdaptersError("[tune] has nothing to tune. Add axes, such as axes = { lr = [1e-4, 1e-3] }.")
     if tune.search == "grid" and len({*sizes, tune.budget or max(sizes)}) > 1:
-        counts = ", ".join(f"{size} for {run['method']}{'+la' * run['la']}" for size, run in sizes.items())
+        counts = ", ".join(f"{size} for {run['method']}{'+la' if run['la'] else ''}" for size, run in sizes.items())
+        budget = f" of {tune.budget}" if tune.budget else ""
         raise AdaptersError(
-            f"Every method must get the same budget{f' of {tune.budget}' * bool(tune.budget)}, but the grids have "
+            f"Every method must get the same budget{budget}, but the grids have "
             f'{counts}.\nMake them equal, or set search = "random" and a budget in [tune].'
         )

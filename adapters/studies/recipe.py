@@ -14,7 +14,7 @@ VALIDATION_SEED = 1000
 
 Table = dict[str, Any]
 
-_NOT_AXES = ("domains", "classes")  # lists that are one value
+_NOT_AXES = ("domains", "classes", "parts")  # lists that are one value
 
 
 class Tune(BaseModel):

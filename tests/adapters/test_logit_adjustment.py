@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import adapters
-from adapters.core.logit_adjustment import LogitAdjustment
 from adapters.core.options import LearnerOptions
+from adapters.parts.logit_adjustment import LogitAdjustment
 from tests.adapters.tiny import batches, tiny_model
 
 # Nine votes for class 0, one for class 1 and none for class 2.

@@ -10,8 +10,8 @@ from torch import nn
 
 import adapters
 from adapters import METHODS, AdaptersError, AdaptersWarning
-from adapters.core import class_prior
 from adapters.guard import checks
+from adapters.parts.pan import class_prior
 from tests.adapters.test_methods import LEARNERS, create, outputs, usual_options
 from tests.adapters.tiny import MODEL, batches, tiny_model
 from tests.shared import ROOT, SHARED, needs_shared

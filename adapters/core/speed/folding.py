@@ -1,4 +1,8 @@
-"""Predicting with fixed statistics: a BatchNorm is then a scale and a shift, which the convolution before it can do."""
+"""Predicting with fixed statistics: a BatchNorm is then a scale and a shift, which the convolution before it can do.
+
+PyTorch does the arithmetic. Its way to find the pairs needs a model that torch.fx can trace, and reads stored statistics
+where ours come from rules, so they are found here by running the model.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -10,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from adapters.core.network import Network
-from adapters.core.statistics import Layer, Moments, Statistics, ruled
+from adapters.core.statistics import Layer, Noting, Statistics, ruled
 from adapters.models.wrappers import rerouted
 
 PROBE = 4  # images
@@ -60,20 +64,12 @@ def _find(network: Network, images: Tensor) -> Folds:
         runs[convolution] += 1
         latest[:] = convolution, output
 
-    class Noting(Statistics):
-        def __init__(self, rule: Statistics) -> None:
-            self.rule = rule
-
-        def __call__(self, features: Tensor, layer: Any) -> Moments:
-            self.moments = self.rule(features, layer)
-            return self.moments
-
+    class Finding(Noting):
         def normalise(self, features: Tensor, layer: Layer, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-            output, (mean, variance) = super().normalise(features, layer, weight, bias), self.moments
+            output, (mean, variance) = super().normalise(features, layer, weight, bias), self.noted[-1]
             runs[layer.module] += 1
             if features is latest[1] and not getattr(features, "_version", 1) and mean.ndim == 1:
-                scale = (variance + layer.eps).rsqrt() * (1 if weight is None else weight)
-                folds[layer] = latest[0], _merged(latest[0], scale, (0 if bias is None else bias) - mean * scale)
+                folds[layer] = latest[0], _merged(latest[0], mean, variance, layer.eps, weight, bias)
             return output
 
     with ExitStack() as stack:
@@ -81,17 +77,15 @@ def _find(network: Network, images: Tensor) -> Folds:
             is_plain = not getattr(module, "_forward_hooks", True) and "forward" not in vars(module)
             if type(module) is nn.Conv2d and is_plain:
                 stack.enter_context(module.register_forward_hook(note))
-        stack.enter_context(ruled({layer: Noting(layer.rule) for layer in network.layers}))
+        stack.enter_context(ruled({layer: Finding(layer.rule) for layer in network.layers}))
         network(images, update=False)
     return {layer: fold for layer, fold in folds.items() if runs[layer.module] == runs[fold[0]] == 1}
 
 
-def _merged(convolution: Any, scale: Tensor, shift: Tensor) -> Callable[[Tensor], Tensor]:
-    weight = convolution.weight * scale.view(-1, 1, 1, 1)
-    bias = shift if convolution.bias is None else shift + scale * convolution.bias
+def _merged(convolution: Any, *norm: Any) -> Callable[[Tensor], Tensor]:
     sizes = {name: getattr(convolution, name) for name in _CONVOLUTION}
     merged = nn.Conv2d(**sizes, device="meta")
-    merged.weight, merged.bias = (nn.Parameter(each.to(convolution.weight), False) for each in (weight, bias))
+    merged.weight, merged.bias = nn.utils.fuse_conv_bn_weights(convolution.weight, convolution.bias, *norm)
     return merged.forward
 
 

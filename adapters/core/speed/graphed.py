@@ -1,11 +1,11 @@
-"""A whole step as one CUDA graph: recorded once, then launched with one call."""
+"""A whole step as one CUDA graph: captured once, then launched with one call."""
 
-from collections import Counter
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from adapters.core.adapter import Adapter
 from adapters.errors import AdaptersError, first_line
 
 WARM_UPS = 3  # ordinary steps, in which cuDNN chooses its kernels and the libraries allocate their workspaces
@@ -13,8 +13,8 @@ WARM_UPS = 3  # ordinary steps, in which cuDNN chooses its kernels and the libra
 Work = Callable[[], Tensor]
 
 
-class CudaRecorder:
-    """PyTorch wants the warm-up and the recording on a stream other than the default."""
+class Capturer:
+    """PyTorch wants the warm-up and the capture on a stream other than the default."""
 
     def __init__(self, device: torch.device) -> None:
         if device.type != "cuda":
@@ -30,7 +30,7 @@ class CudaRecorder:
         finally:
             usual.wait_stream(self._stream)
 
-    def record(self, work: Work) -> tuple[Tensor, Callable[[], None]]:
+    def capture(self, work: Work) -> tuple[Tensor, Callable[[], None]]:
         """The tensor that each replay writes its result into, and the replay. No kernel runs yet."""
         graph = torch.cuda.CUDAGraph()
         # Thread-local, as the feed's thread may be pinning memory meanwhile.
@@ -42,8 +42,10 @@ class CudaRecorder:
 class GraphedStep:
     """Stands for `step`, which must keep all its state in tensors that never move, and read none of them."""
 
-    def __init__(self, step: Callable[[Tensor], Tensor], passes: Counter[str], device: torch.device) -> None:
-        self._step, self._passes, self._recorder = step, passes, CudaRecorder(device)
+    def __init__(self, step: Callable[[Tensor], Tensor], method: Adapter) -> None:
+        if unfit := [type(each).__name__ for each in (method, *method.assembly.added) if not each.capturable]:
+            raise AdaptersError(f"{unfit[0]} cannot be part of a CUDA graph. Leave cuda_graph out.")
+        self._step, self._passes, self._capturer = step, method.network.passes, Capturer(method.device)
         self._warm_ups = 0
         self._input: Tensor | None = None
         self._replay: Callable[[], None] | None = None
@@ -57,22 +59,22 @@ class GraphedStep:
         given.copy_(images)
         if self._warm_ups < WARM_UPS:
             self._warm_ups += 1
-            return self._recorder.warm_up(lambda: self._step(given)).clone()
-        replay = self._replay or self._record(given)
+            return self._capturer.warm_up(lambda: self._step(given)).clone()
+        replay = self._replay or self._capture(given)
         replay()
-        self._passes.update(self._recorded_passes)
+        self._passes.update(self._captured_passes)
         return self._output.clone()  # the next replay writes over it
 
-    def _record(self, images: Tensor) -> Callable[[], None]:
+    def _capture(self, images: Tensor) -> Callable[[], None]:
         before = self._passes.copy()
         try:
-            self._output, self._replay = self._recorder.record(lambda: self._step(images))
+            self._output, self._replay = self._capturer.capture(lambda: self._step(images))
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
             raise AdaptersError(
-                f"The step cannot be recorded as a CUDA graph, so leave cuda_graph out. {first_line(error)}"
+                f"The step cannot be captured as a CUDA graph, so leave cuda_graph out. {first_line(error)}"
             ) from error
-        self._recorded_passes = self._passes - before
-        self._passes.subtract(self._recorded_passes)
+        self._captured_passes = self._passes - before
+        self._passes.subtract(self._captured_passes)
         return self._replay

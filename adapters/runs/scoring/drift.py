@@ -12,11 +12,11 @@ from adapters.results.result import LayerDrift
 
 def pull_back(learner: Learner, images: Tensor, visible: Sequence[int]) -> Tensor:
     """Σ J_ψᵀ ω_c over the visible classes, which is the gradient of their logits, in the source model."""
-    with learner.at_start(), learner.network.eager(), torch.enable_grad():
+    with learner.assembly.state.at_start(), learner.network.eager(), torch.enable_grad():
         return learner.gradient(learner.network(images)[:, list(visible)].mean())
 
 
-def record_drift(learner: Learner, direction: Tensor, drift: dict[str, LayerDrift]) -> None:
+def add_drift(learner: Learner, direction: Tensor, drift: dict[str, LayerDrift]) -> None:
     """Append to each layer's lists. `direction` is a `pull_back`."""
     weights = learner.weights
     moved, pulled = weights.split((weights.values - weights.source).cpu()), weights.split(direction.cpu())

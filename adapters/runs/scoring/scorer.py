@@ -1,4 +1,4 @@
-"""Scoring one domain's hold-out with the adapter as it stands. It changes no state."""
+"""Scoring one domain's hold-out with the method as it stands. It changes no state."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adapters.core.adapter import BOOKKEEPING
 from adapters.errors import AdaptersError, caution
 from adapters.guard.subject import Subject
 from adapters.results.result import Curve
@@ -25,12 +24,12 @@ class Scorer:
 
     def __call__(self, batches: list[np.ndarray], recent: Callable[[], Tensor]) -> Tensor:
         """The `summary` of the images at these positions. `recent` gives the stream's last images."""
-        adapter, positions = self._subject.adapter, np.concatenate(batches)
-        from_stream = self._as_deployed and adapter.predictor.batch_statistics
-        state = {name: tensor for name, tensor in adapter.live_state().items() if not name.startswith(BOOKKEEPING)}
+        session, positions = self._subject.session, np.concatenate(batches)
+        from_stream = self._as_deployed and session.method.predictor.batch_statistics
+        state = self._subject.assembly.decisive_state()
         if self._known and not from_stream and all(torch.equal(state[n], t) for n, t in self._known[0].items()):
             return self._known[1][positions]
-        with adapter.statistics_of(recent()) if from_stream else nullcontext():
+        with session.statistics_of(recent()) if from_stream else nullcontext():
             if self._as_deployed and any(map(self._subject.mixes, self._holdout.batches(batches[:2]))):
                 caution("This method's predictions depend on their batch, so each hold-out image was scored alone.")
                 scored = self._shortcuts.scored_plainly(list(positions[:, None]))

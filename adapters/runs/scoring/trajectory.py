@@ -12,11 +12,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from adapters.core.adapter import Adapter
+from adapters.core.session import Session
+from adapters.core.state import State
 from adapters.errors import AdaptersError
 from adapters.results.record import PREDICTIONS, SCHEMAS, STEPS, TRAJECTORY, read_domain
 from adapters.results.result import RESULT, Result
-from adapters.results.spec import RunSpec
+from adapters.results.spec import Role, RunSpec
 from adapters.runs.scoring.schedule import KEPT_POINTS
 
 LARGEST_STATE = 2 * 10**6  # bytes. The scales and shifts of ResNet-50 take a tenth of this, and a teacher far more
@@ -25,16 +26,14 @@ LARGEST_STATE = 2 * 10**6  # bytes. The scales and shifts of ResNet-50 take a te
 class Trajectory:
     """One domain's, as it is gathered. The first state is whole, and each later one holds the entries that changed."""
 
-    def __init__(self, adapter: Adapter, domain: str) -> None:
-        self._adapter, self._domain = adapter, domain
+    def __init__(self, state: State, domain: str) -> None:
+        self._state, self._domain = state, domain
         self._last: dict[str, Tensor] = {}
         self._rows: list[dict[str, object]] | None = []
 
     def keep(self, step: int) -> None:
         # No prediction depends on the optimiser.
-        live = {
-            name: tensor for name, tensor in self._adapter.live_state().items() if not name.startswith("optimizer.")
-        }
+        live = {name: tensor for name, tensor in self._state.live().items() if not name.startswith("optimizer.")}
         if self._rows is None or sum(tensor.nbytes for tensor in live.values()) > LARGEST_STATE:
             self._rows = None
             return
@@ -78,21 +77,21 @@ class Earlier:
 class Replay:
     """One domain of an earlier run: its states, and what it predicted on the stream."""
 
-    def __init__(self, earlier: Earlier, adapter: Adapter, domain: str) -> None:
-        self._adapter, self._path, self.result = adapter, earlier.folder / TRAJECTORY, earlier.result.domains[domain]
+    def __init__(self, earlier: Earlier, session: Session, domain: str) -> None:
+        self._session, self._path, self.result = session, earlier.folder / TRAJECTORY, earlier.result.domains[domain]
         states, predictions = earlier.table(TRAJECTORY, domain), earlier.table(PREDICTIONS, domain)
         self._ahead = deque(zip(states["step"].to_pylist(), states["state"], strict=True))
         self.predictions = predictions.filter(pc.field("split") == "stream")
         self.costs = earlier.table(STEPS, domain)
 
     def go_to(self, step: int) -> None:
-        state = self._adapter.state_dict()
+        state = self._session.state_dict()
         try:
             while self._ahead and self._ahead[0][0] <= step:
                 state |= safetensors.torch.load(self._ahead.popleft()[1].as_py())
         except safetensors.SafetensorError:
             raise AdaptersError(f"{self._path} is damaged at step {step:,}. Run it again.") from None
-        self._adapter.load_state_dict(state)
+        self._session.load_state_dict(state)
 
 
 def scoring_spec(folder: Path, changes: Mapping[str, Any]) -> RunSpec:
@@ -101,6 +100,6 @@ def scoring_spec(folder: Path, changes: Mapping[str, Any]) -> RunSpec:
     if not (folder / RESULT).exists():
         raise AdaptersError(f"There is no {RESULT} in {folder}. Give the --out of a finished run.")
     run = Result.read(folder / RESULT).run
-    given = run.model_dump(exclude={"device", "memory", "tracker", "save_model"})  # these were for that machine
+    given = run.model_dump(exclude=RunSpec.names(Role.PLACEMENT, Role.OUTPUT))
     given |= {"trajectory": run.trajectory or folder} | {n: value for n, value in changes.items() if value is not None}
     return RunSpec.parse(**given | ({"eval_points": None} if given["eval_points"] == "protocol" else {}))

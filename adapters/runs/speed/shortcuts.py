@@ -23,14 +23,14 @@ class Shortcuts:
 
     def __init__(self, subject: Subject, stream: Feed, holdout: Feed) -> None:
         self._subject, self._stream, self._holdout = subject, stream, holdout
-        self._adapter = adapter = subject.adapter
-        self._allowed = adapter.options.shortcuts and subject.is_trusted and not adapter.options.compile
-        self._batch_size = max(adapter.options.batch_size, SMALLEST_BATCH)
+        self._method = method = subject.method
+        self._allowed = method.options.shortcuts and subject.is_trusted and not method.options.compile
+        self._batch_size = max(method.options.batch_size, SMALLEST_BATCH)
 
     @contextmanager
     def step(self, span: slice) -> Iterator[bool]:
         """For a step on these positions. Yields whether the model's outputs are recalled in place of running it."""
-        table = self._stream_table if span.start >= TIMED_STEPS * self._adapter.options.batch_size else None
+        table = self._stream_table if span.start >= TIMED_STEPS * self._method.options.batch_size else None
         with table.recalling(span) if table else nullcontext():
             yield table is not None
 
@@ -39,7 +39,7 @@ class Shortcuts:
 
     def scored(self, spans: list[np.ndarray]) -> Iterator[tuple[Tensor, np.ndarray]]:
         """The hold-out's outputs, in these batches or, where it makes no difference, in larger ones."""
-        if not (self._allowed and type(self._adapter).infer is Adapter.infer and self._is_independent()):
+        if not (self._allowed and type(self._method).infer is Adapter.infer and self._is_independent()):
             yield from self.scored_plainly(spans)
             return
         positions, table = np.concatenate(spans), self._holdout_table
@@ -57,28 +57,28 @@ class Shortcuts:
     @cached_property
     def _holdout_table(self) -> "_Table | None":
         """Where only the head changes. If nothing does, the hold-out is scored once anyway."""
-        return None if type(self._adapter).linear_head is Adapter.linear_head else self._table(self._holdout)
+        return None if type(self._method).linear_head is Adapter.linear_head else self._table(self._holdout)
 
     def _table(self, feed: Feed) -> "_Table | None":
-        adapter = self._adapter
-        if not (self._allowed and adapter.fixed_model and self._is_independent()):
+        method = self._method
+        if not (self._allowed and method.fixed_model and self._is_independent()):
             return None
         _, firsts, rows = np.unique(feed.images, return_index=True, return_inverse=True)
-        width = adapter.classes + (adapter.network.classifier.feature_count if "features" in adapter.needs else 0)
+        width = method.classes + (method.network.classifier.feature_count if "features" in method.needs else 0)
         if 4 * width * len(firsts) > LARGEST_TABLE:
             return None
         # All at once and in one order, so that a resumed run has the same batches, and so the same rounding.
         blocks = feed.batches(firsts[span] for span in batch_spans(len(firsts), self._batch_size, 1))
         with self._folded():
-            return _Table(adapter, blocks, rows)
+            return _Table(method, blocks, rows)
 
     def _is_independent(self) -> bool:
-        return is_independent(self._adapter.predictor, self._probe)
+        return is_independent(self._method.predictor, self._probe)
 
     def _folded(self) -> AbstractContextManager[object]:
         """In bf16 the folded weights would be rounded anew, which moves logits by far more."""
-        exact = self._adapter.options.precision == "fp32" and self._adapter.predictor.layers
-        return folded(self._adapter.predictor, self._probe) if exact else nullcontext()
+        exact = self._method.options.precision == "fp32" and self._method.predictor.layers
+        return folded(self._method.predictor, self._probe) if exact else nullcontext()
 
     @cached_property
     def _probe(self) -> Tensor:
@@ -90,11 +90,11 @@ class _Table:
     """The network's outputs for each distinct image. `rows` says which of them each position shows."""
 
     @torch.no_grad()
-    def __init__(self, adapter: Adapter, blocks: Iterator[Tensor], rows: np.ndarray) -> None:
-        self._network = network = adapter.network
-        outputs = (network.with_features(x) if "features" in adapter.needs else (network(x),) for x in blocks)
+    def __init__(self, method: Adapter, blocks: Iterator[Tensor], rows: np.ndarray) -> None:
+        self._network = network = method.network
+        outputs = (network.with_features(x) if "features" in method.needs else (network(x),) for x in blocks)
         self._columns = [torch.cat(column) for column in zip(*outputs, strict=True)]
-        self._rows = torch.from_numpy(rows).to(adapter.device)
+        self._rows = torch.from_numpy(rows).to(method.device)
 
     def recalling(self, span: Positions) -> AbstractContextManager[None]:
         return self._network.recalling(*(column[self._rows[span]] for column in self._columns))

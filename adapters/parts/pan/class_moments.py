@@ -1,5 +1,6 @@
 """How each class moves the inputs of a model's BatchNorms, measured once on labelled source images."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
@@ -11,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import streams
-from adapters.core.inputs import Source
 from adapters.core.network import Network
+from adapters.core.part import Batches
 from adapters.core.statistics import Layer, Moments, Stored, image_moments
 from adapters.errors import AdaptersError
 from adapters.models.tensor_files import read_tensors
@@ -30,12 +31,12 @@ class ClassMoments:
 
     @classmethod
     @torch.no_grad()
-    def measure(cls, network: Network, source: Source, outputs: Tensor) -> Self:
+    def measure(cls, network: Network, batches: Batches, outputs: Tensor) -> Self:
         """`network` is given another rule, so it must serve nothing else."""
         network.normalise_with(sums := _Sums(network))
         counts = torch.zeros(network.classes, device=network.device)
         with network.eager():
-            for images, labels in source:
+            for images, labels in batches:
                 assert labels is not None
                 network(images, labels=labels)
                 counts += labels.bincount(minlength=network.classes)
@@ -53,7 +54,7 @@ class ClassMoments:
         return cls.checked(read_tensors(path), network, outputs, str(path))
 
     @classmethod
-    def checked(cls, tensors: dict[str, Tensor], network: Network, outputs: Tensor, origin: str) -> Self:
+    def checked(cls, tensors: Mapping[str, Tensor], network: Network, outputs: Tensor, origin: str) -> Self:
         if tensors.keys() != {field.name for field in fields(cls)}:
             raise AdaptersError(f"{origin} does not hold class statistics.")
         read, means = cls(**{n: t.to(network.device).float() for n, t in tensors.items()}), _stored_means(network)

@@ -1,0 +1,75 @@
+"""What a caller asked of a method and of the parts that it is offered, as one flat set of options."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from pydantic import ValidationError, create_model
+
+from adapters.core.options import Options, Setting
+from adapters.core.part import Part
+from adapters.errors import AdaptersError, caution
+
+
+def all_options(own: type[Options], *offered: type[Part]) -> type[Options]:
+    """A method's options, with those of the parts. Where a name is both, it is the method's."""
+    return _joined((own, *offered)) if offered else own
+
+
+@cache
+def _joined(classes: tuple[Any, ...]) -> type[Options]:
+    own, *offered = classes
+    groups = dict.fromkeys(part.Options for part in offered if part.Options.model_fields)
+    switches: Any = {part.switch: (bool, False) for part in offered if part.switch}
+    return create_model("Options", __base__=(own, *groups), **switches)
+
+
+class Choices:
+    def __init__(self, own: type[Options], offered: Sequence[type[Part]], given: Mapping[str, Any]) -> None:
+        self._own, self._all = own, all_options(own, *offered)
+        self.given = {name: value for name, value in given.items() if value is not None}
+        self.options = self._parse(self.given)
+        self.parts = [part for part in offered if not part.switch or getattr(self.options, part.switch)]
+        self.idle = {name for part in offered if part not in self.parts for name in self._names_of(part)}
+        for part in offered:
+            # A loop may keep a part's settings while it turns the switch, but settings alone are a mistake.
+            if part.switch and part.switch not in self.given and (names := self._names_of(part) & self.given.keys()):
+                raise AdaptersError(
+                    f"{min(names)} is a setting of {part.switch.replace('_', ' ')}, which is off. "
+                    f"Turn that on, or leave {min(names)} out."
+                )
+        for part in self.parts:
+            if taken := part.Options.model_fields.keys() - self._names_of(part):
+                caution(f"The method has its own {min(taken)}, so that of {part.__name__} keeps its default.")
+
+    def settle(self, defaults: Mapping[str, Any], setting: Setting) -> None:
+        """Fill in what the caller left open, now that the model and the batch are known."""
+        of_parts = {
+            name: value
+            for part in self.parts
+            for name, value in part.defaults(setting).items()
+            if name in self._names_of(part)
+        }
+        known = {"family": setting.family, "batch_size": setting.batch_size}
+        self.options = self._parse({**of_parts, **defaults, **self.given, **known})
+
+    def make(self, part: type[Part]) -> Part:
+        return part(part.Options(**{name: getattr(self.options, name) for name in self._names_of(part)}))
+
+    def in_use(self) -> dict[str, Any]:
+        """The values that tell this method's results from another's."""
+        added = [part.__name__ for part in self.parts if not is_ours(part)]
+        return self.options.model_dump(exclude=self.idle) | ({"parts": added} if added else {})
+
+    def _names_of(self, part: type[Part]) -> set[str]:
+        return part.Options.model_fields.keys() - self._own.model_fields.keys()
+
+    def _parse(self, values: Mapping[str, Any]) -> Options:
+        try:
+            return self._all(**values)
+        except ValidationError as error:
+            raise AdaptersError.invalid("option", error, self._all.model_fields) from None
+
+
+def is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("adapters.")
