@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TESTS ?= -n 2
 
-.PHONY: demo test lint gpu oldest
+.PHONY: demo test lint docs gpu oldest
 
 demo: .venv/demo.installed
 	$(BIN)/adapters demo --out demo
@@ -14,6 +14,10 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual, in site/. A broken link, anchor or API name fails it.
+docs: .venv/dev.installed
+	$(BIN)/mkdocs build --strict
 
 # The CUDA tests and the speed benchmark. Neither downloads anything.
 gpu: .venv/dev.installed
