@@ -76,7 +76,7 @@ def contend(variant: str, name: str, batch_size: int, folder: Path, device: torc
             options = {"optimizer": "sgd", "lr": LR, "precision": variant[:4], "compile": "compiled" in variant}
             options |= {"model": model, "weights": weights, "batch_size": batch_size, "eval_points": EVAL_POINTS}
             run = Run(RunSpec.parse(benchmark=str(benchmark), method="tent", **options), device)
-            adapter, whole = run.adapter, lambda: run.execute(folder, lambda _: None).all_acc
+            adapter, whole = run.session, lambda: run.execute(folder, lambda _: None).all_acc
         warm_ups = 3 if device.type == "cuda" else 1  # a CUDA graph is recorded on the third call
         start_up = warm_ups * timed(lambda: (adapter(images).shape, adapter.predict(images)), device, warm_ups)[0]
         step, _ = timed(lambda: adapter(images), device, SCALES[device.type].timed_steps)

@@ -33,7 +33,7 @@ def seconds(work: Callable[[], Any], device: torch.device) -> float:
     return now() - start
 
 
-def kept_bytes(adapter: adapters.Adapter, images: torch.Tensor) -> int:
+def kept_bytes(adapter: adapters.Session, images: torch.Tensor) -> int:
     """What a forward pass allocates and leaves for the backward pass."""
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as events:
         logits = adapter.network(images)
@@ -44,20 +44,20 @@ def compare(name: str, batch_size: int, device: torch.device, precision: str, tu
     workload, side = WORKLOADS[name], 8192 if device.type == "cuda" else 2048
     images = torch.rand(batch_size, 3, workload.side, workload.side, device=device)
     matrix = torch.rand(side, side, device=device, dtype=torch.bfloat16 if precision == "bf16" else torch.float32)
-    plain, lean = (
+    plain, slim = (
         adapters.create("tent", workload.factory().to(device), precision=precision, save_memory=on)
         for on in (False, True)
     )
-    for adapter in (plain, lean):
+    for adapter in (plain, slim):
         adapter.checks_inputs = False
         adapter(images)
     with FlopCounterMode(display=False) as counter:
         plain(images)
-    works = (lambda: matrix @ matrix, lambda: plain(images), lambda: lean(images))
-    products, plains, leans = zip(*([seconds(work, device) for work in works] for _ in range(turns)), strict=True)
+    works = (lambda: matrix @ matrix, lambda: plain(images), lambda: slim(images))
+    products, plains, slims = zip(*([seconds(work, device) for work in works] for _ in range(turns)), strict=True)
     rate, step = 2 * side**3 / min(products), median(plains)
-    megabytes = [kept_bytes(adapter, images) / batch_size / 1e6 for adapter in (plain, lean)]
-    share, cost = 100 * counter.get_total_flops() / step / rate, median(map(float.__truediv__, leans, plains))
+    megabytes = [kept_bytes(adapter, images) / batch_size / 1e6 for adapter in (plain, slim)]
+    share, cost = 100 * counter.get_total_flops() / step / rate, median(map(float.__truediv__, slims, plains))
     row(f"{name}, {batch_size}", 1000 * step, rate / 1e9, share, *megabytes, cost)
 
 

@@ -13,7 +13,8 @@ from adapters.errors import AdaptersError, caution
 
 def all_options(own: type[Options], *offered: type[Part]) -> type[Options]:
     """A method's options, with those of the parts. Where a name is both, it is the method's."""
-    return _joined((own, *offered)) if offered else own
+    classes: Any = (own, *offered)
+    return _joined(classes) if offered else own
 
 
 @cache
@@ -26,7 +27,7 @@ def _joined(classes: tuple[Any, ...]) -> type[Options]:
 
 class Choices:
     def __init__(self, own: type[Options], offered: Sequence[type[Part]], given: Mapping[str, Any]) -> None:
-        self._own, self._all = own, all_options(own, *offered)
+        self._own, self._offered, self._all = own, offered, all_options(own, *offered)
         self.given = {name: value for name, value in given.items() if value is not None}
         self.options = self._parse(self.given)
         self.parts = [part for part in offered if not part.switch or getattr(self.options, part.switch)]
@@ -46,7 +47,7 @@ class Choices:
         """Fill in what the caller left open, now that the model and the batch are known."""
         of_parts = {
             name: value
-            for part in self.parts
+            for part in self._offered
             for name, value in part.defaults(setting).items()
             if name in self._names_of(part)
         }

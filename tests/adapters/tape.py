@@ -10,7 +10,7 @@ FORBIDDEN = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape, to
 
 
 class Tape(TorchDispatchMode):
-    """Stands in for `CudaRecorder`."""
+    """Stands in for `Capturer`."""
 
     def __init__(self, device):
         super().__init__()
@@ -20,7 +20,7 @@ class Tape(TorchDispatchMode):
     def warm_up(self, work):
         return work()
 
-    def record(self, work):
+    def capture(self, work):
         with self:
             output = work()
         for tensor, values in reversed(self._overwritten):  # on a GPU, recording runs nothing

@@ -13,6 +13,7 @@ from torch import nn
 
 import adapters
 from adapters import METHODS, AdaptersError
+from adapters.core.calibration import images_wanted
 from adapters.methods.tent import Tent
 from adapters.results.spec import RunSpec
 from adapters.runs import machine
@@ -58,7 +59,7 @@ def without_collector():
 def test_a_method_steps_saves_and_loads(cards, method, options):
     first, second, third = batches(3, size=2 if method == "memo" else 16).to(CARD)
     saver, loader = (create(method, device=CARD, model=states.model(), **options) for _ in range(2))
-    if saver.takes_source_images and "source images" not in saver.needs:
+    if images_wanted(saver.method) and "source images" not in saver.needs:
         saver.calibrate([(third, torch.arange(16) % 10)])
     saver(first), saver(second)
     state = saver.state_dict()

@@ -166,7 +166,7 @@ def test_each_kind_of_norm_is_trained_and_nothing_else(method, norm):
 @pytest.mark.parametrize("method", ["norm", "tent", "sar"])
 def test_a_model_without_norm_layers_is_refused(method):
     with pytest.raises(adapters.AdaptersError, match="has none"):
-        adapters.create(method, nn.Sequential(nn.Flatten(), nn.Linear(768, 10)))
+        adapters.create(method, nn.Sequential(nn.Flatten(), nn.Linear(768, 10)))(batches(1)[0])
 
 
 def test_norm_is_source_on_a_vit_and_batch_statistics_on_a_cnn():

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::adapters.AdaptersWarning")
 
 @pytest.fixture
 def taped(monkeypatch):
-    monkeypatch.setattr(graphed, "CudaRecorder", Tape)
+    monkeypatch.setattr(graphed, "Capturer", Tape)
     monkeypatch.setattr(adapters.Adapter, "reading_is_free", False)
 
 
@@ -49,7 +49,7 @@ def eventful_life(adapter, device="cpu"):
 @pytest.mark.parametrize("method", METHODS)
 def test_the_manual_names_exactly_the_methods_that_read_back(method, monkeypatch):
     """A meta tensor has no values, so any read-back or value-dependent shape raises."""
-    monkeypatch.setattr("adapters.core.inputs.require_labels", lambda *_: None)
+    monkeypatch.setattr("adapters.core.calibration._require_labels", lambda *_: None)
     monkeypatch.setattr(adapters.Adapter, "generator", lambda *_: torch.Generator())  # meta has none
     adapter = create(method, device="meta")
     adapter.checks_inputs = False
@@ -76,7 +76,7 @@ def test_a_replayed_step_is_the_eager_one(taped, method, options):
     assert torch.equal(logits, eager_logits)
     assert same_state(state, eager_state)
     assert replayed.network.passes == eager.network.passes
-    assert replayed._graphed._recorder.replays == 8
+    assert replayed._graphed._capturer.replays == 8
     assert state["updates"] > 4
 
 
@@ -85,7 +85,9 @@ class Decaying(Tent):
         return super().adapt(images * 0.9**self.steps)
 
 
-class Peeking(Tent, capturable=True):
+class Peeking(Tent):
+    capturable = True
+
     def adapt(self, images):
         return super().adapt(images if images.mean() > 0 else -images)
 
@@ -99,7 +101,9 @@ def test_the_tape_notices_what_a_graph_would(taped, monkeypatch):
         outputs(adapters.create(Peeking, tiny_model(), cuda_graph=True), batches(6))
 
 
-@pytest.mark.parametrize(("method", "cause"), [("tent", "needs a CUDA"), ("deyo", "is for"), (Decaying, "is for")])
+@pytest.mark.parametrize(
+    ("method", "cause"), [("tent", "needs a CUDA"), ("deyo", "cannot be part of"), (Decaying, "cannot be part of")]
+)
 def test_a_graph_is_refused_where_it_would_not_hold(method, cause):
     with pytest.raises(AdaptersError, match=cause):
         adapters.create(method, tiny_model(), cuda_graph=True)(batches(1)[0])

@@ -7,8 +7,13 @@ import sys
 import pytest
 import torch
 
-from adapters import AdaptersError
-from tests.adapters.tiny import tiny_model
+from adapters import METHODS, AdaptersError
+from adapters.core.part import Component
+from adapters.parts import LogitAdjustment, Novelty
+from adapters.results.spec import Role, RunSpec
+from adapters.runs.ready import Ready
+from tests.adapters import revisions
+from tests.adapters.tiny import MODEL, tiny_model
 from tests.shared import ROOT
 
 MODELS = """
@@ -40,18 +45,68 @@ def test_a_users_files_names_and_weights_are_covered(run, tmp_path):
     assert run(**usual, overwrite=True).domains != before.domains
 
 
-def test_our_code_is_covered_but_not_its_comments_or_other_methods(tmp_path):
+@pytest.mark.filterwarnings("ignore::adapters.AdaptersWarning")
+@pytest.mark.parametrize("name", revisions.CASES)
+def test_numbers_move_only_with_a_revision(name):
+    revision, numbers = revisions.CASES[name]()
+    stored = revisions.require_new_revision(name, revision, numbers)
+    assert revision == stored, "Store the new revision's numbers: python -m tests.adapters.revisions"
+
+
+@pytest.mark.parametrize(
+    ("raised", "outdates"),
+    [(Component, True), (METHODS["eta"], True), (LogitAdjustment, True), (Novelty, True), (METHODS["sar"], False)],
+)
+def test_a_revision_outdates_the_runs_that_it_bears_on(run, monkeypatch, raised, outdates):
+    settings = {"method": "eata", "la": True, "domains": ["contrast"], "eval_points": 1}
+    before = run(**settings)
+    monkeypatch.setattr(raised, "revision", 99)
+    assert (run(**settings).key != before.key) == outdates
+
+
+def test_an_edit_or_a_release_outdates_nothing(run, benchmark, tmp_path):
     shutil.copytree(ROOT / "adapters", tmp_path / "adapters", ignore=shutil.ignore_patterns("__pycache__"))
-    script = """
-import adapters
-from adapters import provenance
-for file, text in [("methods/sar.py", "x = 1"), ("methods/tent.py", "# x"), ("methods/tent.py", "x = 1"),
-                   ("core/weights.py", "x = 1")]:
-    before = provenance.our_code(adapters.METHODS["tent"])
-    with open(f"adapters/{file}", "a") as source:
-        source.write(text + "\\n")
-    provenance._statements.cache_clear()
-    print(before != provenance.our_code(adapters.METHODS["tent"]))
+    for file in ("methods/tent.py", "core/weights.py"):
+        with (tmp_path / "adapters" / file).open("a") as code:
+            code.write("edited = True\n")
+    script = f"""
+import importlib.metadata, sys, torch, adapters
+real = importlib.metadata.version
+importlib.metadata.version = lambda name: "99" if name == "tta-streams" else real(name)
+print(adapters.run(sys.argv[1], model={MODEL!r}, method="tent", batch_size=16, eval_points=4, device="cpu", out="r").key)
+assert adapters.core.weights.edited
 """
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert done.stdout.split() == ["False", "False", "True", "True"]
+    done = subprocess.run([sys.executable, "-c", script, benchmark.path], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == (0, run().key), done.stderr
+
+
+CHANGES = {
+    "model": f"{revisions.__file__}:model",
+    "method": "norm",
+    "la": True,
+    "parts": [f"{ROOT}/tests/adapters/test_parts.py:Halving"],
+    "options": {"lr": 0.5},
+    "domains": ["contrast"],
+    "batch_size": 8,
+    "eval_points": 3,
+    "holdout_stats": "stream",
+    "holdout_share": 0.5,
+    "drift": True,
+    "save_model": True,
+    "device": "auto",
+    "precision": "bf16",
+    "seed": 1,
+    "memory": 0,
+    "record": False,
+    "tracker": "tensorboard",
+}
+TESTED_ELSEWHERE = {"benchmark", "weights", "trajectory", "clean_images", "mask_outputs", "compile"}
+
+
+@pytest.mark.parametrize("name", sorted(RunSpec.model_fields.keys() - TESTED_ELSEWHERE))
+def test_an_options_role_is_its_place_in_the_key(benchmark, name):
+    usual = {"benchmark": str(benchmark.path), "model": MODEL, "method": "tent", "batch_size": 16}
+    change = {name: CHANGES[name]} | ({"warmup": 0} if name == "la" else {})
+    before, after = (Ready(RunSpec.parse(**given), torch.device("cpu")) for given in (usual, usual | change))
+    assert (after.key != before.key) == (name in RunSpec.names(Role.ADAPTING, Role.SCORING))
+    assert (after.key == before.key) == (name in RunSpec.names(Role.PLACEMENT, Role.OUTPUT))

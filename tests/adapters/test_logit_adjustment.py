@@ -2,10 +2,9 @@ import math
 
 import pytest
 import torch
+from torch import nn
 
 import adapters
-from adapters.core.options import LearnerOptions
-from adapters.parts.logit_adjustment import LogitAdjustment
 from tests.adapters.tiny import batches, tiny_model
 
 # Nine votes for class 0, one for class 1 and none for class 2.
@@ -13,46 +12,48 @@ LOGITS = torch.tensor([[2.0, 0, 0]] * 9 + [[0, 2.0, 0]])
 
 
 def adjustment(**options):
-    return LogitAdjustment(3, LearnerOptions(**options), torch.device("cpu"))
+    session = adapters.create("tent", nn.Sequential(nn.Flatten(), nn.BatchNorm1d(3)), logit_adjustment=True, **options)
+    session.prepare((10, 3, 1, 1))
+    return session.adjustment
 
 
 def test_one_step_by_hand():
-    adjust = adjustment(tau=2)
-    adjust.observe(LOGITS)
+    part = adjustment(tau=2)
+    part.observe(LOGITS)
     prior = torch.tensor([0.9 * 3 / 4, 0.9 * 1 / 4, 0]) + 0.1 / 3
-    torch.testing.assert_close(adjust.prior, prior)
-    torch.testing.assert_close(adjust(LOGITS), LOGITS + 2 * prior.log())
+    torch.testing.assert_close(part.prior, prior)
+    torch.testing.assert_close(part.adjust(LOGITS), LOGITS + 2 * prior.log())
 
 
 def test_the_softmax_prior_keeps_the_root():
-    adjust = adjustment(prior="softmax", alpha=0)
-    adjust.observe(LOGITS)
+    part = adjustment(prior="softmax", alpha=0)
+    part.observe(LOGITS)
     roots = torch.tensor([9 * math.e**2 + 1, 9 + math.e**2, 10]).sqrt()
-    torch.testing.assert_close(adjust.prior, roots / roots.sum())
+    torch.testing.assert_close(part.prior, roots / roots.sum())
 
 
 def test_the_oracle_and_the_similarity_to_it():
     oracle, estimate = adjustment(prior="oracle"), adjustment(alpha=0)
-    for adjust in (oracle, estimate):
-        adjust.reveal([0, 2])
-        adjust.observe(LOGITS)
+    for part in (oracle, estimate):
+        part.reveal([0, 2])
+        part.observe(LOGITS)
     assert oracle.prior.tolist() == pytest.approx([0.5, 1e-12, 0.5], rel=1e-6, abs=0)
     assert (oracle.similarity(), estimate.similarity()) == pytest.approx((1, 3 / math.sqrt(20)))
 
 
 def test_the_prior_moves_during_warm_up_but_is_not_applied():
-    adjust = adjustment(warmup=2)
+    part = adjustment(warmup=2)
     for step in (1, 2, 3):
-        adjust.observe(LOGITS)
-        assert adjust.prior[0] > 0.7
-        assert torch.equal(adjust(LOGITS), LOGITS) == (step <= 2)
+        part.observe(LOGITS)
+        assert part.prior[0] > 0.7
+        assert torch.equal(part.adjust(LOGITS), LOGITS) == (step <= 2)
 
 
 def test_a_class_that_is_never_predicted_stops_at_the_floor():
-    adjust = adjustment()
+    part = adjustment()
     for _ in range(100):
-        adjust.observe(LOGITS.bfloat16())
-    assert adjust(LOGITS)[0, 2] == pytest.approx(math.log(1e-12))
+        part.observe(LOGITS.bfloat16())
+    assert part.adjust(LOGITS)[0, 2] == pytest.approx(math.log(1e-12))
 
 
 @pytest.mark.parametrize("method", ["tent", "sar", "deyo"])

@@ -95,10 +95,10 @@ def test_predicting_first_settles_nothing(method):
 def test_the_state_keeps_its_addresses(method):
     adapter, stream = create(method, **{"supports_per_class": -1} if method == "t3a" else {}), batches(3, size=8)
     adapter(stream[0])
-    before = {name: (tensor.shape, tensor.data_ptr()) for name, tensor in adapter.live_state().items()}
+    before = {name: (tensor.shape, tensor.data_ptr()) for name, tensor in adapter.assembly.state.live().items()}
     adapter(stream[1])
     adapter.load_state_dict(adapter.state_dict())
-    after = {name: (tensor.shape, tensor.data_ptr()) for name, tensor in adapter.live_state().items()}
+    after = {name: (tensor.shape, tensor.data_ptr()) for name, tensor in adapter.assembly.state.live().items()}
     grown = {"supports", "labels", "entropies"} if method == "t3a" else set()
     assert {name for name in before if before[name] != after[name]} == grown
     assert adapter.clock == adapter.steps == 2

@@ -10,7 +10,6 @@ from torch import nn
 
 import adapters
 from adapters import AdaptersError, AdaptersWarning
-from adapters.core.options import PanSettings
 from adapters.core.process import Draws
 from adapters.results.record import PREDICTIONS
 from tests.adapters.test_methods import create, outputs
@@ -166,10 +165,10 @@ def test_a_learner_takes_pans_options():
     given = {"window": 8, "probe_depth": 0.2, "feedback": 1, "gate": False, "anchor": 0.5, "overshoot": 0}
     learner, pan = create("tent", pan=True, lr=0, **given), create("pan", **given)
     torch.testing.assert_close(outputs(learner, STREAM), outputs(pan, STREAM), atol=1e-3, rtol=0)
-    assert learner.pan.settings == PanSettings(**given)
+    assert dict(learner.pan.options).items() >= given.items()
     assert learner.options.model_dump().items() >= given.items()
-    assert "window" not in create("tent").options.model_dump()
-    with pytest.raises(AdaptersError, match="window is for pan"):
+    assert "window" not in create("tent").assembly.choices.in_use()
+    with pytest.raises(AdaptersError, match="window is a setting of pan"):
         create("tent", window=8)
     with pytest.raises(AdaptersError, match="window"):
         create("tent", pan=True, window=0)

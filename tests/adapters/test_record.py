@@ -31,7 +31,7 @@ def rows(out, split, domain="contrast"):
 
 
 def interrupted(run, monkeypatch, after, **settings):
-    step, left = adapters.Adapter.__call__, iter(range(after))
+    step, left = adapters.Session.__call__, iter(range(after))
 
     def counted(self, images):
         if next(left, None) is None:
@@ -39,7 +39,7 @@ def interrupted(run, monkeypatch, after, **settings):
         return step(self, images)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(adapters.Adapter, "__call__", counted)
+        patch.setattr(adapters.Session, "__call__", counted)
         run(**settings)
 
 
@@ -125,7 +125,7 @@ def test_an_unusable_tracker_is_refused(tracker, message, run):
 @pytest.mark.cuda
 def test_recording_a_step_does_not_wait_for_the_gpu(benchmark, tmp_path, as_a_worker):
     from adapters.guard.subject import Subject
-    from adapters.results.record import Parts
+    from adapters.results.record import Pieces
     from adapters.runs.recording import Recorder, summary
 
     adapter = adapters.create("tent", adapters.load_model(MODEL).cuda())
@@ -133,7 +133,7 @@ def test_recording_a_step_does_not_wait_for_the_gpu(benchmark, tmp_path, as_a_wo
     images, labels = torch.rand(16, 3, 16, 16).cuda(), torch.zeros(16, dtype=torch.long).cuda()
     adapter(images)
     samples = benchmark.stream("contrast"), benchmark.holdout("contrast")
-    recorder = Recorder(subject := Subject(adapter, 10), "contrast", *samples, Parts(tmp_path, "key"))
+    recorder = Recorder(subject := Subject(adapter, 10), "contrast", *samples, Pieces(tmp_path, "key"))
     torch.cuda.set_sync_debug_mode("error")
     try:
         recorder.step(images, labels)

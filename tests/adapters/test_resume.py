@@ -22,7 +22,7 @@ def continual(tmp_path_factory):
 @pytest.fixture
 def steps_left(monkeypatch):
     """Every step takes one from this list, and is interrupted if there is none."""
-    left, step = [], adapters.Adapter.__call__
+    left, step = [], adapters.Session.__call__
 
     def counted(self, images):
         if not left:
@@ -30,7 +30,7 @@ def steps_left(monkeypatch):
         left.pop()
         return step(self, images)
 
-    monkeypatch.setattr(adapters.Adapter, "__call__", counted)
+    monkeypatch.setattr(adapters.Session, "__call__", counted)
     return left
 
 

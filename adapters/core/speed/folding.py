@@ -1,7 +1,7 @@
 """Predicting with fixed statistics: a BatchNorm is then a scale and a shift, which the convolution before it can do.
 
-PyTorch does the arithmetic. Its way to find the pairs needs a model that torch.fx can trace, and reads stored statistics
-where ours come from rules, so they are found here by running the model.
+PyTorch does the arithmetic. Its way to find the pairs needs a model that torch.fx can trace, and reads stored
+statistics where ours come from rules, so they are found here by running the model.
 """
 
 from collections import Counter

@@ -1,0 +1,72 @@
+"""A few numbers from each method, stored with its revision. `python -m tests.adapters.revisions` stores them anew."""
+
+import json
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import adapters
+from adapters.provenance import revision_of
+from tests.adapters.golden import GOLDEN, golden_inputs, golden_model
+from tests.adapters.test_methods import create
+from tests.samples import small_benchmark
+
+FILE = GOLDEN / "revisions.json"
+
+
+def model():
+    return golden_model("bn")
+
+
+def steps(method, **options):
+    """In float64, so that no processor's rounding tips a filter."""
+    size = 2 if method == "memo" else 16
+    stream = golden_inputs()[:6, :size].double()
+    session = create(
+        method, model=model().double(), shaped=torch.Tensor.double, **{"logit_adjustment": False} | options
+    )
+    logits = torch.stack([*map(session, stream[:5]), session.predict(stream[5])]).flatten(1)
+    numbers = logits @ torch.arange(logits.shape[1], dtype=logits.dtype).cos()
+    return revision_of([session.method, *session.assembly.parts.values()]), numbers.tolist()
+
+
+def whole_run(**settings):
+    with tempfile.TemporaryDirectory() as folder:
+        benchmark, out = small_benchmark(Path(folder)).path, Path(folder) / "run"
+        settings |= {"model": f"{__file__}:model", "batch_size": 16, "eval_points": 2, "device": "cpu", "lr": 0.01}
+        result = adapters.run(benchmark, out=out, method="tent", optimizer="sgd", **settings)
+        return result.code, pd.read_parquet(out / "predictions.parquet").groupby("split").log_prob.mean().tolist()
+
+
+CASES = {
+    **{method: partial(steps, method) for method in adapters.METHODS},
+    "tent + la": partial(steps, "tent", logit_adjustment=True),
+    "tent + la, authors": partial(steps, "tent", logit_adjustment=True, variant="authors"),
+    "tent + pan": partial(steps, "tent", pan=True),
+    "a run": whole_run,
+    "a run, as deployed": partial(whole_run, holdout_stats="stream"),
+}
+
+
+def require_new_revision(name, revision, numbers):
+    stored_revision, stored = json.loads(FILE.read_text(encoding="utf-8")).get(name, (None, None))
+    assert revision != stored_revision or numbers == pytest.approx(stored, abs=1e-3), (
+        f"The numbers of {name} have moved, so its finished runs must not be reused. Raise `revision` in the method or "
+        "part that changed, or else in Component."
+    )
+    return stored_revision
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", adapters.AdaptersWarning)
+    lines = []
+    for name, case in CASES.items():
+        revision, numbers = case()
+        require_new_revision(name, revision, numbers)
+        lines.append(f"{json.dumps(name)}: {json.dumps([revision, [round(number, 5) for number in numbers]])}")
+    FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
