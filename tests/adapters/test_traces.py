@@ -46,10 +46,10 @@ def layer_names(adapter):
 def further_state(adapter, method):
     """What a trace holds besides the logits and the model's parameters, under the trace's names."""
     state = {}
-    if method in ("cotta", "petta", "cmf"):
+    if method in ("cotta", "rotta", "petta", "cmf"):
         values = adapter.hidden if method == "cmf" else adapter.teacher.weights.values
         state |= {f"teacher.{name}": value for name, value in adapter.weights.split(values).items()}
-    if method in ("norm_ema", "unmix", "note", "tribe", "petta"):
+    if method in ("norm_ema", "unmix", "note", "tribe", "rotta", "petta"):
         for layer, name in layer_names(adapter).items():
             mean, variance = layer.mean, layer.variance
             if method == "tribe":
