@@ -40,6 +40,15 @@ def save_checkpoint(out: Path, progress: Progress, state: dict[str, Tensor]) -> 
     write_atomically(out / CHECKPOINT, safetensors.torch.save(tensors))
 
 
+def is_checkpoint(path: Path) -> bool:
+    """A user's weights may have the same name."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return ".progress" in file.keys()  # noqa: SIM118
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
 def load_checkpoint(out: Path, key: str) -> tuple[Progress, dict[str, Tensor]] | None:
     """None unless there is a whole checkpoint of this very run."""
     try:

@@ -22,7 +22,7 @@ from adapters.results.result import RESULT, Result
 from adapters.results.spec import RunSpec
 from adapters.results.unfinished import UNFINISHED, Status
 from adapters.runs import machine
-from adapters.runs.checkpoint import CHECKPOINT, Ongoing, Progress, load_checkpoint, save_checkpoint
+from adapters.runs.checkpoint import CHECKPOINT, Ongoing, Progress, is_checkpoint, load_checkpoint, save_checkpoint
 from adapters.runs.domain import DomainRun
 from adapters.runs.folder import CLASS_STATISTICS_FILE, MODEL_FILE, clear_unfinished, make_room
 from adapters.runs.ready import Ready
@@ -111,7 +111,7 @@ class Run(Ready):
         if found and not self.lacks_models(out, found[0].finished):
             self.notes += [note for note in found[0].notes if note not in self.notes]
             return found
-        if (unfinished / CHECKPOINT).exists():
+        if (unfinished / CHECKPOINT).exists() or is_checkpoint(out / CHECKPOINT):  # where format 1 and 2 had it
             print(
                 f"Starting afresh: the checkpoint in {out} is damaged, or from other settings or code.", file=sys.stderr
             )

@@ -33,3 +33,11 @@ def run(benchmark, tmp_path):
         return adapters.run(on.path, **usual | {"out": next(outs)} | settings)
 
     return run
+
+
+@pytest.fixture
+def steps_taken(monkeypatch):
+    """A list that grows with each step. A run that began afresh gives the same numbers, and only this tells."""
+    taken, step = [], adapters.Session.__call__
+    monkeypatch.setattr(adapters.Session, "__call__", lambda *arguments: taken.append(1) or step(*arguments))
+    return taken

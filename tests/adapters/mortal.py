@@ -2,7 +2,7 @@
 
 import os
 import signal
-import time
+import threading
 from pathlib import Path
 
 import adapters
@@ -23,7 +23,7 @@ class Mortal(adapters.METHODS["tent"]):
             os.kill(os.getpid(), signal.SIGKILL)
         if self.steps == 8 and (folder / "hang").exists():
             (folder / "hang").unlink()
-            time.sleep(600)
+            threading.Event().wait()
         if self.steps == 8 and (folder / "spoil").exists():
             (folder / "spoil").unlink()
             os.environ["SPOILT"] = "1"

@@ -1,5 +1,6 @@
 """A few numbers from each method, stored with its revision. `python -m tests.adapters.revisions` stores them anew."""
 
+import hashlib
 import json
 import tempfile
 import warnings
@@ -12,11 +13,18 @@ import torch
 
 import adapters
 from adapters.provenance import revision_of
-from tests.adapters.golden import GOLDEN, golden_inputs, golden_model
+from tests.adapters.golden import GOLDEN, TRACES, golden_inputs, golden_model
 from tests.adapters.test_methods import create
 from tests.samples import small_benchmark
 
 FILE = GOLDEN / "revisions.json"
+# So that five steps reach what sets each of these apart from the method that it is built on.
+EAGER = {
+    "eata": {"fisher_weight": 2000},
+    "cmf": {"process_noise": 10, "ensemble_momentum": 0.5},
+    "asr": {"initial_spread": 1},
+    "asr_eta": {"initial_spread": 1},
+}
 
 
 def model():
@@ -26,10 +34,9 @@ def model():
 def steps(method, **options):
     """In float64, so that no processor's rounding tips a filter."""
     size = 2 if method == "memo" else 16
+    options = {"logit_adjustment": False} | EAGER.get(method, {}) | options
     stream = golden_inputs()[:6, :size].double()
-    session = create(
-        method, model=model().double(), shaped=torch.Tensor.double, **{"logit_adjustment": False} | options
-    )
+    session = create(method, model=model().double(), shaped=torch.Tensor.double, **options)
     logits = torch.stack([*map(session, stream[:5]), session.predict(stream[5])]).flatten(1)
     numbers = logits @ torch.arange(logits.shape[1], dtype=logits.dtype).cos()
     return revision_of([session.method, *session.assembly.parts.values()]), numbers.tolist()
@@ -53,20 +60,31 @@ CASES = {
 }
 
 
-def require_new_revision(name, revision, numbers):
-    stored_revision, stored = json.loads(FILE.read_text(encoding="utf-8")).get(name, (None, None))
-    assert revision != stored_revision or numbers == pytest.approx(stored, abs=1e-3), (
+def measured(name):
+    revision, numbers = CASES[name]()
+    files = {trace: GOLDEN / "traces" / f"{trace}.safetensors" for trace in TRACES if TRACES[trace]["method"] == name}
+    traces = {trace: hashlib.sha256(file.read_bytes()).hexdigest()[:8] for trace, file in files.items()}
+    return {"revision": revision, "numbers": [round(number, 5) for number in numbers], "traces": traces}
+
+
+def stored():
+    return json.loads(FILE.read_text(encoding="utf-8"))
+
+
+def require_new_revision(name, now):
+    before = stored().get(name, now)
+    is_same = now["numbers"] == pytest.approx(before["numbers"], abs=1e-3)
+    is_same &= before["traces"].items() <= now["traces"].items()
+    assert is_same or now["revision"] != before["revision"], (
         f"The numbers of {name} have moved, so its finished runs must not be reused. Raise `revision` in the method or "
         "part that changed, or else in Component."
     )
-    return stored_revision
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", adapters.AdaptersWarning)
     lines = []
-    for name, case in CASES.items():
-        revision, numbers = case()
-        require_new_revision(name, revision, numbers)
-        lines.append(f"{json.dumps(name)}: {json.dumps([revision, [round(number, 5) for number in numbers]])}")
+    for name in CASES:
+        require_new_revision(name, now := measured(name))
+        lines.append(f"{json.dumps(name)}: {json.dumps(now)}")
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")

@@ -49,7 +49,7 @@ def test_every_awkward_model(method):
     faults = {}
     for name, (factory, cause) in models.items():
         try:
-            if (distance := (served(method, factory()) - plainly(method)).abs().max()) > 1e-5:
+            if not (distance := (served(method, factory()) - plainly(method)).abs().max()) <= 1e-5:  # NaN too
                 faults[name] = float(distance)
         except AdaptersError as refusal:
             if not (cause and re.search(cause, str(refusal))):

@@ -6,6 +6,7 @@ import re
 import runpy
 from concurrent.futures import Future
 
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -117,10 +118,11 @@ def short(tmp_path_factory):
 def test_a_run_scores_as_on_the_cpu(monkeypatch, run, short, tmp_path, settings):
     if "clean_images" in settings:
         settings = settings | {"clean_images": write_npz(tmp_path / "clean.npz", per_class=12)}
-    expected = run(short, **settings)
+    run(short, out=tmp_path / "cpu", **settings)
     with pretend_cards(monkeypatch) as cards:
-        result = run(short, device="cuda:1", **settings)
-    assert (result.all_acc, result.online_acc, result.pear) == (expected.all_acc, expected.online_acc, expected.pear)
+        result = run(short, device="cuda:1", out=tmp_path / "card", **settings)
+    on_card, on_cpu = (pd.read_parquet(tmp_path / name / "predictions.parquet") for name in ("card", "cpu"))
+    pd.testing.assert_frame_equal(on_card, on_cpu, rtol=0, atol=1e-3)
     assert (result.environment["device"], cards.current, cards.used) == ("Pretend card", 0, {1})
 
 

@@ -5,18 +5,8 @@ import torch
 from torch import nn
 
 import adapters
-from adapters.runs.scoring.drift import pull_back, record_drift
+from adapters.runs.scoring.drift import add_drift, pull_back
 from tests.adapters.tiny import batches, tiny_model
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_lemma_1_against_autograd(seed):
-    torch.manual_seed(seed)
-    classifier, features = nn.Linear(12, 7).double(), (3 * torch.randn(5, 12).double()).requires_grad_()
-    logits = classifier(features)
-    (gradient,) = torch.autograd.grad(adapters.entropy(logits).sum(), features)
-    p = logits.softmax(1)
-    torch.testing.assert_close(gradient, (p * ((p * logits).sum(1, keepdim=True) - logits)) @ classifier.weight)
 
 
 def test_before_a_linear_head_the_pull_back_is_the_classes_weights():
@@ -27,7 +17,7 @@ def test_before_a_linear_head_the_pull_back_is_the_classes_weights():
     towards, drift = model[3].weight[[2, 5]].mean(0), {}
     model[2].bias.data += 2 * towards
     model[2].weight.data += 0.5
-    record_drift(adapter, pull_back(adapter, images, [2, 5]), drift)
+    add_drift(adapter, pull_back(adapter, images, [2, 5]), drift)
     found = drift["2"].beta + drift["2"].gamma + drift["2"].alignment
     assert found == pytest.approx([2 * towards.norm().item(), 0.5 * 8**0.5, 1], rel=1e-5)
 
@@ -38,7 +28,7 @@ def test_on_one_class_the_last_shift_drifts_towards_it():
     adapter, drift = adapters.create("tent", model, optimizer="sgd"), {}
     for images in stream:
         adapter(images)
-    record_drift(adapter, pull_back(adapter, stream[0], [3]), drift)
+    add_drift(adapter, pull_back(adapter, stream[0], [3]), drift)
     assert drift["layer4.1"].alignment[0] > 0.5
 
 

@@ -42,4 +42,7 @@ def test_a_saved_model_is_not_moved_from_under_the_run_that_reads_it(run, tmp_pa
 def test_la_that_would_never_begin_is_refused(run):
     with pytest.raises(AdaptersError, match="ends after 13 steps, within the warm-up of 300"):
         run(la=True, warmup=None)
-    assert run(la=True, warmup=12).la
+    adjusted, plain = (
+        run(la=la, warmup=12, drift=True).domains["contrast"].drift["stem.1"].beta for la in (True, False)
+    )
+    assert (adjusted[:-1] == plain[:-1], adjusted[-1] == plain[-1]) == (True, False)

@@ -1,7 +1,6 @@
 """In a caller's process: the same answers whatever its modes and threads, and all left as it was."""
 
 import multiprocessing
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -112,10 +111,11 @@ def test_fp32_is_exact_and_the_callers_switches_come_back(steps):
 
 
 class Pause(nn.Module):
-    """Lets another thread run in the middle of a pass."""
+    """In the middle of a pass, another thread tries to take its turn."""
 
     def forward(self, features):
-        time.sleep(0.002)
+        with ThreadPoolExecutor(1) as other:
+            assert not other.submit(process.TURN.acquire, blocking=False).result()
         return features
 
 
@@ -195,12 +195,15 @@ def test_an_interrupted_sweep_ends_its_own_workers_alone(benchmark, tmp_path, mo
     (tmp_path / "hang").touch()
     mortal = {"method": METHOD, "folder": str(tmp_path), "batch_size": 16, "device": "cpu"}
     job = Job("r", Stage("b", "b", None), RunSpec.parse(benchmark=str(benchmark.path), model=MODEL, **mortal))
-    (callers := multiprocessing.get_context("spawn").Process(target=time.sleep, args=(600,))).start()
+    ours, theirs = multiprocessing.Pipe()
+    (callers := multiprocessing.get_context("spawn").Process(target=theirs.recv)).start()
     try:
         with pytest.raises(KeyboardInterrupt):
             next(workers.run_locally([job], workers.Site(tmp_path)))
         (worker,) = started
         assert multiprocessing.connection.wait([worker.sentinel], 300)
-        assert callers.is_alive()
+        ours.send("end")
+        callers.join()
+        assert callers.exitcode == 0  # no signal ended it
     finally:
         callers.kill()

@@ -3,11 +3,12 @@
 import shutil
 import subprocess
 import sys
+from itertools import combinations
 
 import pytest
 import torch
 
-from adapters import METHODS, AdaptersError
+from adapters import METHODS, AdaptersError, entropy
 from adapters.core.part import Component
 from adapters.parts import LogitAdjustment, Novelty
 from adapters.results.spec import Role, RunSpec
@@ -48,9 +49,21 @@ def test_a_users_files_names_and_weights_are_covered(run, tmp_path):
 @pytest.mark.filterwarnings("ignore::adapters.AdaptersWarning")
 @pytest.mark.parametrize("name", revisions.CASES)
 def test_numbers_move_only_with_a_revision(name):
-    revision, numbers = revisions.CASES[name]()
-    stored = revisions.require_new_revision(name, revision, numbers)
-    assert revision == stored, "Store the new revision's numbers: python -m tests.adapters.revisions"
+    revisions.require_new_revision(name, now := revisions.measured(name))
+    assert now["revision"] == revisions.stored()[name]["revision"], "Run python -m tests.adapters.revisions"
+
+
+def test_the_stored_numbers_tell_every_method_from_every_other():
+    for (first, one), (second, other) in combinations(revisions.stored().items(), 2):
+        assert one["numbers"] != pytest.approx(other["numbers"], abs=1e-3), (first, second)
+
+
+def test_a_changed_method_needs_a_new_revision(monkeypatch):
+    monkeypatch.setattr("adapters.methods.tent.entropy", lambda logits: 1.1 * entropy(logits))
+    with pytest.raises(AssertionError, match="Raise `revision`"):
+        revisions.require_new_revision("tent", revisions.measured("tent"))
+    monkeypatch.setattr(METHODS["tent"], "revision", 2)
+    revisions.require_new_revision("tent", revisions.measured("tent"))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +86,8 @@ def test_an_edit_or_a_release_outdates_nothing(run, benchmark, tmp_path):
 import importlib.metadata, sys, torch, adapters
 real = importlib.metadata.version
 importlib.metadata.version = lambda name: "99" if name == "tta-streams" else real(name)
-print(adapters.run(sys.argv[1], model={MODEL!r}, method="tent", batch_size=16, eval_points=4, device="cpu", out="r").key)
+settings = dict(model={MODEL!r}, method="tent", batch_size=16, eval_points=4, device="cpu")
+print(adapters.run(sys.argv[1], out="r", **settings).key)
 assert adapters.core.weights.edited
 """
     done = subprocess.run([sys.executable, "-c", script, benchmark.path], cwd=tmp_path, capture_output=True, text=True)

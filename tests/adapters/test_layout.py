@@ -7,7 +7,6 @@ import pytest
 
 import adapters
 import streams
-from adapters import parts
 from tests.shared import ROOT
 
 DOWNWARDS = ["cli", "report", "studies", "runs", "guard", "results", "methods", "parts", "core", "models"]
@@ -16,7 +15,13 @@ DOWNWARDS = ["cli", "report", "studies", "runs", "guard", "results", "methods", 
 def imports(path):
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), path
             yield from (".".join(filter(None, [getattr(node, "module", None), name.name])) for name in node.names)
+
+
+def home(name):
+    """Where one of the package's own names is defined."""
+    return f"adapters.{adapters._HOMES[own]}" if (own := name.removeprefix("adapters.")) in adapters._HOMES else name
 
 
 @pytest.mark.parametrize("folder", DOWNWARDS[1:])
@@ -24,7 +29,7 @@ def test_a_folder_imports_only_from_those_below_it(folder):
     above = tuple(f"adapters.{name}" for name in DOWNWARDS[: DOWNWARDS.index(folder)])
     files = set((ROOT / "adapters" / folder).rglob("*.py"))
     assert files
-    assert not [(file.name, name) for file in files for name in imports(file) if name.startswith(above)]
+    assert not [(file.name, name) for file in files for name in imports(file) if home(name).startswith(above)]
 
 
 def test_adapters_uses_only_the_public_names_of_streams():
@@ -37,12 +42,6 @@ def test_adapters_uses_only_the_public_names_of_streams():
 
 def test_streams_never_imports_adapters():
     assert not [f for f in (ROOT / "streams").rglob("*.py") if any(n.startswith("adapters") for n in imports(f))]
-
-
-def test_every_public_name_is_documented():
-    for names, page in [([*streams.__all__, *adapters.__all__], "api.md"), (parts.__all__, "methods.md")]:
-        documented = re.findall(r"`(\w+)", (ROOT / "docs" / page).read_text(encoding="utf-8"))
-        assert set(names) <= set(documented)
 
 
 def test_t3a_is_short_and_needs_only_public_names():

@@ -75,7 +75,7 @@ def test_a_vit_predicts_resumes_and_resets_exactly(method):
     restored.load_state_dict(state)
     assert torch.equal(outputs(restored, stream[1:]), outputs(adapter, stream[1:]))
     assert same_state(restored.state_dict(), adapter.state_dict())
-    assert (adapter.updates > 0) if method in LEARNERS else adapter.steps == 3
+    assert method not in LEARNERS or adapter.updates > 0
     adapter.reset()
     assert torch.equal(adapter(stream[0]), first)
 

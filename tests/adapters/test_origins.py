@@ -55,8 +55,9 @@ def test_a_state_knows_its_options(method, ours, theirs):
 def test_a_state_moves_between_wrappers_layouts_and_ways_of_working():
     model = nn.DataParallel(tiny_model().to(memory_format=torch.channels_last))
     adapter = create("tent", model=model, precision="bf16", save_memory=False, logit_adjustment=False, tau=3)
-    adapter.load_state_dict(state_of("tent", logit_adjustment=False))
-    assert adapter.steps == 1
+    adapter.load_state_dict(state := state_of("tent", logit_adjustment=False))
+    assert torch.equal(adapter.weights.values, state["weights.values"])
+    assert not torch.equal(adapter.weights.values, adapter.weights.source)
 
 
 class Noise(nn.Module):

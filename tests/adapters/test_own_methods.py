@@ -5,15 +5,17 @@ from pathlib import Path
 import pytest
 
 from adapters import AdaptersError
+from tests.adapters.test_record import rows
 from tests.samples import command
 
 CARELESS = Path(__file__).with_name("careless.py")
 
 
 @pytest.mark.parametrize("method", ["MovesStatistics", "KeepsAList"])
-def test_nothing_leaks_into_the_next_domain(method, run):
-    both, alone = (run(method=f"{CARELESS}:{method}", domains=names) for names in ((), ["contrast"]))
-    assert both.domains["contrast"] == alone.domains["contrast"]
+def test_nothing_leaks_into_the_next_domain(method, run, tmp_path):
+    both = run(method=f"{CARELESS}:{method}", out=tmp_path / "both")
+    run(method=f"{CARELESS}:{method}", domains=["contrast"], out=tmp_path / "alone")
+    assert rows(tmp_path / "both", "holdout").log_prob.tolist() == rows(tmp_path / "alone", "holdout").log_prob.tolist()
     assert both.updated == 100
 
 

@@ -126,7 +126,7 @@ def test_what_cannot_work_is_refused():
         adapters.create("pan", tiny_model()).calibrate(batches(1))
     with pytest.raises(AdaptersError, match="cannot take pan"):
         adapters.create("norm", tiny_model(), pan=True)
-    with pytest.raises(AdaptersError, match="pan=true"):
+    with pytest.raises(AdaptersError, match="setting of pan"):
         adapters.create("tent", tiny_model(), class_statistics="file")
 
 
@@ -141,10 +141,11 @@ def test_a_run_saves_class_statistics_that_another_run_takes(benchmark, run, tmp
     source = benchmark.path.parent / "source.npz"
     measured = run(method="pan", clean_images=source, save_model=True, out=tmp_path / "r")
     shipped, free = (
-        run(method="pan", class_statistics=tmp_path / "r" / "class-statistics.safetensors"),
-        run(method="pan"),
+        run(method="pan", class_statistics=tmp_path / "r" / "class-statistics.safetensors", out=tmp_path / "shipped"),
+        run(method="pan", out=tmp_path / "free"),
     )
-    assert shipped.domains == measured.domains
+    losses = {name: adapters.read_scores(tmp_path / name, "nll").value.tolist() for name in ("r", "shipped", "free")}
+    assert losses["r"] == losses["shipped"] != losses["free"]
     assert (measured.source_data, shipped.source_data, free.source_data) == (True, True, False)
     assert shipped.key != free.key
 

@@ -78,7 +78,7 @@ def test_a_part_can_change_what_a_method_learns_from():
     by_part, by_hand = adapters.create("tent", tiny_model(), [Halving]), adapters.create(Halved, tiny_model())
     assert torch.equal(outputs(by_part, STREAM), outputs(by_hand, STREAM))
     with pytest.raises(AdaptersError, match="saved with parts="):
-        adapters.create("tent", tiny_model()).load_state_dict(by_part.state_dict())
+        adapters.create("tent", tiny_model(), [type("Idle", (Part,), {})]).load_state_dict(by_part.state_dict())
 
 
 def test_a_part_that_raises_undoes_the_step():
@@ -119,7 +119,7 @@ def test_a_recipe_and_a_flag_take_a_part(benchmark, tmp_path):
     for words, folder in [(["sweep", tmp_path / "r.toml"], ROOT), (["run", benchmark.path, *flags], tmp_path)]:
         done = command("adapters", *words, "--out", tmp_path / words[0], cwd=folder)
         assert done.returncode == 0, done.stderr
-    swept, ran = (adapters.read_scores(tmp_path / name) for name in ("sweep", "run"))
+    swept, ran = (adapters.read_scores(tmp_path / name, "nll") for name in ("sweep", "run"))
     assert set(swept.option_centring_rate) == {0.25}
     assert swept.value.equals(ran.value)
 
@@ -160,7 +160,7 @@ def test_a_method_that_adds_parameters_keeps_every_promise(check):
 def test_parameters_are_added_once_with_the_options_and_the_seed():
     def grafted(seed):
         session = adapters.create(Grafting, model := tiny_model(), rank=5, seed=seed)
-        torch.rand(1 + len(seen))
+        torch.rand(next(draws))  # the caller's generator is somewhere else each time
         session.predict(STREAM[0])
         with pytest.raises(AdaptersError):
             session(STREAM[0][:, :2])
@@ -170,8 +170,8 @@ def test_parameters_are_added_once_with_the_options_and_the_seed():
         assert not torch.equal(session.weights.values, session.weights.source)
         return model.stem[0][0].weight
 
-    seen = []
-    seen.extend(grafted(seed) for seed in (1, 1, 2))
+    draws = iter([1, 2, 3])
+    seen = [grafted(seed) for seed in (1, 1, 2)]
     assert len(seen[0]) == 5
     assert torch.equal(seen[0], seen[1])
     assert not torch.equal(seen[0], seen[2])

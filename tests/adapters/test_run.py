@@ -158,9 +158,10 @@ def test_a_damaged_shard_stops_the_run(benchmark, run, tmp_path):
         run(copy)
 
 
-def test_another_result_is_never_overwritten_unasked(run, tmp_path):
+def test_another_result_is_never_overwritten_unasked(run, tmp_path, steps_taken):
     first = run(out=tmp_path / "r")
     assert run(out=tmp_path / "r") == first
+    assert len(steps_taken) == 26
     with pytest.raises(AdaptersError, match="different run"):
         run(out=tmp_path / "r", lr=0.1)
     run(out=tmp_path / "r", lr=0.1, overwrite=True)

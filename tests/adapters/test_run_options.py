@@ -65,9 +65,13 @@ def test_a_run_on_some_classes_scores_those_outputs_alone(run, tmp_path):
     np.savez(tmp_path / "source.npz", images=images[kept], labels=labels[kept])
     benchmark = small_benchmark(tmp_path, cir=1, domains=["clean"])
     images, labels = tensors(benchmark.holdout("clean"))
-    chosen = torch.tensor([2, 5, 9])[adapters.load_model(MODEL)(images)[:, [2, 5, 9]].argmax(1)]
-    masked, whole = (run(benchmark, method="source", mask_outputs=mask) for mask in (True, None))
-    assert (masked.outputs, masked.all_acc) == ([2, 5, 9], pytest.approx(100 * (chosen == labels).double().mean()))
+    log_probs = adapters.load_model(MODEL)(images)[:, [2, 5, 9]].log_softmax(1)
+    nll = -log_probs[labels[:, None] == torch.tensor([2, 5, 9])].mean().item()
+    masked, whole = (run(benchmark, method="source", mask_outputs=on, out=tmp_path / str(on)) for on in (True, None))
+    assert (masked.outputs, adapters.read_scores(tmp_path / "True", "nll").value.item()) == (
+        [2, 5, 9],
+        pytest.approx(nll, 1e-4),
+    )
     assert whole.outputs is None
     assert any("--mask-outputs" in note for note in whole.notes)
 

@@ -28,19 +28,15 @@ def wide(tmp_path_factory):
     return small_benchmark(folder, protocol="authors", domains=["contrast"], length=320)
 
 
-@pytest.fixture
-def no_steps(monkeypatch):
-    return lambda: monkeypatch.setattr(adapters.Adapter, "__call__", lambda *_: pytest.fail("it adapted"))
-
-
 @pytest.mark.parametrize("method", adapters.METHODS)
-def test_scoring_later_gives_what_scoring_at_once_does(method, continual, run, tmp_path, no_steps):
+def test_scoring_later_gives_what_scoring_at_once_does(method, continual, run, tmp_path, steps_taken):
     settings = BUSY.get(method, {}) | {"method": method, "la": method in LEARNERS, "on": continual}
     settings |= {"clean_images": continual.path.parent / "source.npz"} if method != "eata" else {}
     direct = run(**settings, eval_points=2, out=tmp_path / "direct")
     run(**settings, eval_points=1, out=tmp_path / "adapted")
-    no_steps()
+    steps_taken.clear()
     later = adapters.score(tmp_path / "adapted", out=tmp_path / "later", eval_points=2)
+    assert not steps_taken
     assert later.domains == direct.domains
     ours, theirs = (pq.read_table(tmp_path / name / "predictions.parquet") for name in ("later", "direct"))
     assert ours.equals(theirs)
@@ -49,12 +45,12 @@ def test_scoring_later_gives_what_scoring_at_once_does(method, continual, run, t
 @pytest.mark.parametrize(
     "scoring", [{"holdout_stats": "stream"}, {"eval_points": 10}, {"eval_points": 5, "holdout_share": 0.3}], ids=str
 )
-def test_a_resumed_runs_trajectory_serves_other_scoring(scoring, wide, run, tmp_path, monkeypatch, no_steps):
+def test_a_resumed_runs_trajectory_serves_other_scoring(scoring, wide, run, tmp_path, monkeypatch, steps_taken):
     direct = run(wide, **QUICK | scoring)
     interrupted(run, monkeypatch, 12, on=wide, **QUICK, out=tmp_path / "r")
     first = run(wide, **QUICK, out=tmp_path / "r")
-    no_steps()
     assert adapters.score(tmp_path / "r", out=tmp_path / "s", **scoring).domains == direct.domains != first.domains
+    assert len(steps_taken) == 20 + 12 + 10
 
 
 def test_what_would_change_the_trajectory_is_refused(benchmark, run, tmp_path):
@@ -91,10 +87,11 @@ def test_a_sample_has_the_predictions_of_full_scoring_and_covers_the_holdout(wid
     assert (full.all_acc_bound, "Sampled" in full.table(), "Sampled: 1/4" in sampled.table()) == (None, False, True)
 
 
-def test_a_sampled_run_resumes(wide, run, tmp_path, monkeypatch):
+def test_a_sampled_run_resumes(wide, run, tmp_path, monkeypatch, steps_taken):
     settings = QUICK | {"on": wide, "eval_points": 10, "holdout_share": 0.25}
     interrupted(run, monkeypatch, 9, **settings, out=tmp_path / "r")
     assert run(**settings, out=tmp_path / "r").domains == run(**settings).domains
+    assert len(steps_taken) == 9 + 12 + 20
 
 
 @pytest.mark.parametrize("flicker", [0.02, 0.3])

@@ -143,7 +143,7 @@ def test_a_users_subclass_runs_its_model_on_what_it_likes(run, tmp_path):
     pd.testing.assert_frame_equal(*tables, check_exact=True)
 
 
-def test_a_resumed_run_recalls_the_same_numbers(run, benchmark, tmp_path):
+def test_a_resumed_run_recalls_the_same_numbers(run, benchmark, tmp_path, steps_taken):
     settings = {"model": MODEL, "method": "t3a", "batch_size": 16, "eval_points": 4, "device": "cpu"}
     shown = []
 
@@ -159,4 +159,5 @@ def test_a_resumed_run_recalls_the_same_numbers(run, benchmark, tmp_path):
         )
     for name in ("resumed", "whole"):
         run(**settings, out=tmp_path / name)
+    assert len(steps_taken) == 9 + (26 - 7) + 26
     assert (tmp_path / "resumed" / PREDICTIONS).read_bytes() == (tmp_path / "whole" / PREDICTIONS).read_bytes()

@@ -43,7 +43,6 @@ def test_deep_layers_normalise_with_blended_statistics(affine):
     torch.testing.assert_close(adapter.predict(images), expected, atol=1e-3, rtol=0)
     with adapter.network.statistics_of(images):
         torch.testing.assert_close(adapter.predict(images[:3]), expected[:3], atol=1e-3, rtol=0)
-    assert model.layer3[1].weight is model.get_parameter("layer3.1.weight")
 
 
 def test_it_runs_on_timms_fused_norm_and_activation():

@@ -107,10 +107,11 @@ def test_the_state_in_a_checkpoint(folder, model, options, steps):
     assert adapter.state_dict()["weights.values"].equal(state["weights.values"])
 
 
-def test_an_unfinished_run_ends_as_that_release_ended_it_and_its_files_stay(tmp_path):
+def test_an_unfinished_run_ends_as_that_release_ended_it_and_its_files_stay(tmp_path, capsys):
     out = shutil.copytree(V2 / "unfinished", tmp_path / "run")
     settings = json.loads((V2 / "finished" / "result.json").read_bytes())["run"]
     adapters.run(**settings | {"benchmark": V2 / "continual"}, out=out)
+    assert "Starting afresh" in capsys.readouterr().err
     ours, theirs = (pd.read_parquet(folder / "predictions.parquet") for folder in (out, V2 / "finished"))
     pd.testing.assert_frame_equal(ours[theirs.columns], theirs, rtol=0, atol=1e-3)
     assert hashes(V2 / "unfinished").items() <= hashes(out).items()

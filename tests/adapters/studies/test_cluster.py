@@ -21,7 +21,7 @@ def cluster(monkeypatch):
 
     # Even with usage statistics off, that process asks cloud metadata services where it is running.
     monkeypatch.setattr(Node, "start_api_server", lambda *_, **__: None)
-    checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
+    checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000, "health_check_timeout_ms": 60_000}
     cluster = Cluster()
     cluster.add_node(num_cpus=0, node_ip_address="127.0.0.1", no_monitor=True, _system_config=checks)
     yield cluster

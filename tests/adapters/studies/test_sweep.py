@@ -53,10 +53,11 @@ def test_failures_are_reported_and_a_rerun_does_only_what_is_missing_or_stale(re
 def test_a_killed_sweep_leaves_no_worker_and_goes_on(recipe, run, tmp_path):
     arguments = ["sweep", recipe(f"method = '{METHOD}'\nfolder = '{tmp_path}'"), "--out", tmp_path / "out"]
     (tmp_path / "hang").touch()
-    with subprocess.Popen(command_line("adapters", *arguments)) as sweep:
+    with subprocess.Popen(command_line("adapters", *arguments), stdout=subprocess.PIPE) as sweep:
         wait_until_gone(tmp_path / "hang", sweep)
         sweep.kill()
-    assert command("adapters", *arguments).returncode == 0  # a surviving worker would hold the run's lock
+        sweep.communicate(timeout=300)  # its output ends only when the workers that share it have ended too
+    assert command("adapters", *arguments).returncode == 0
     assert len((tmp_path / "steps").read_text()) <= 26 + 3
     assert result_of(tmp_path / "out", "mortal").domains == run(drift=True).domains
 

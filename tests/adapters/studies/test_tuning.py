@@ -38,6 +38,7 @@ def test_only_the_winner_and_the_defaults_meet_the_test_domains(metric, best, sw
         nll = -rows.query("split == 'holdout' and step > 0").log_prob.mean()
         scores.setdefault(result.run.options.get("lr"), []).append(nll if metric == "nll" else result.all_acc)
     assert {lr: len(values) for lr, values in scores.items()} == {None: 2, 0.02: 2, 0.3: 2}
+    assert len({fmean(values) for values in scores.values()}) > 1
     winner = best([None, 0.02, 0.3], key=lambda lr: fmean(scores[lr]))
 
     tested = read_finished(tmp_path / "out")
