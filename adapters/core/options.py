@@ -34,7 +34,7 @@ class Options(OptionGroup):
     batch_size: int | None = Field(None, ge=1)  # by default, that of the first batch
     cir: float | None = Field(None, exclude=True)  # the share of classes that the stream shows, for defaults to follow
 
-    # How the work is done, which docs/speed.md explains. They do not tell one method's results from another's
+    # How the work is done (docs/explanation/speed.md). They do not tell one method's results from another's
     save_memory: bool | None = Field(None, exclude=True)  # by default, on a CPU only
     shortcuts: bool = Field(True, exclude=True)
     cuda_graph: bool = Field(False, exclude=True)

@@ -1,6 +1,6 @@
 """steady: the shallow half of a network follows the stream, within bounds, and the deep half leans on the source.
 
-A corruption shows in the first layers, and a stream's class mix in the last. docs/steady.md has the evidence.
+A corruption shows in the first layers, and a stream's class mix in the last. See docs/explanation/steady.md.
 """
 
 from typing import Any

@@ -15,7 +15,7 @@ from adapters.results.spec import RunSpec
 FORMAT_VERSION = 3  # older ones lack some of the fields that have a default here
 RESULT = "result.json"
 
-# Points that the paper leaves open, and how this project settles them. docs/protocol.md gives the reasons.
+# Points that the paper leaves open, and how this project settles them. docs/explanation/protocol.md gives the reasons.
 CONVENTIONS = {
     "prior_floor": "log π is taken of π floored at 1e-12, in float32",
     "prior_counts": "raw logits, once per batch: the first pass, or the teacher's",

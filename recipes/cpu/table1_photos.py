@@ -1,4 +1,4 @@
-"""The tables and the figure of docs/paper.md, from the sweep of table1_photos.toml.
+"""The tables and the figure of docs/explanation/paper.md, from the sweep of table1_photos.toml.
 
     python recipes/cpu/table1_photos.py SWEEP_FOLDER FIGURE.png
 

@@ -1,4 +1,4 @@
-"""Sharing benchmarks through the Hugging Face Hub. docs/sharing.md is the manual."""
+"""Sharing benchmarks through the Hugging Face Hub. docs/how-to/share.md is the manual."""
 
 from streams.errors import on_demand
 

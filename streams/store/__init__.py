@@ -1,1 +1,1 @@
-"""A benchmark on disk: shards, index, card and manifest. docs/format.md describes the files."""
+"""A benchmark on disk: shards, index, card and manifest. docs/reference/formats.md describes the files."""

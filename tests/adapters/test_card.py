@@ -167,7 +167,7 @@ def test_a_worker_holds_one_budget_of_images_and_no_more(cards, tmp_path, as_a_w
 
 def test_every_method_fits_the_card_in_the_manual():
     """Working out a row takes seconds, so only the two largest are done again."""
-    manual = (ROOT / "docs" / "gpu.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/how-to/gpu.md").read_text(encoding="utf-8")
     spare = {name: float(left) for name, left in re.findall(r"^\| `(\w+)` \| [\d.]+ \| (\S+) \|$", manual, re.M)}
     assert spare.keys() == METHODS.keys()
     assert min(spare.values()) > 1

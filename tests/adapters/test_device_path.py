@@ -15,7 +15,7 @@ from tests.adapters.tiny import batches, same_state, tiny_model
 from tests.shared import ROOT
 
 CAPTURABLE = ["tent", "eta", "eata", "sar"]
-MANUAL = (ROOT / "docs" / "gpu.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/how-to/gpu.md").read_text(encoding="utf-8")
 READ_BACK = {
     name
     for row in re.findall(r"^\| (.*?) \|", MANUAL.partition("## Reading back")[2], re.M)

@@ -1,4 +1,4 @@
-"""The dry run, and the time left. Only their arithmetic is tested here; docs/sweeps.md compares them with the clock."""
+"""The dry run, and the time left. Only their arithmetic is tested; docs/how-to/sweep.md gives the measured error."""
 
 import re
 from types import SimpleNamespace
