@@ -138,6 +138,16 @@ def test_your_own_method():
     assert plain.domains["contrast"].drift["stem.1"].beta[-1] != adjusted.domains["contrast"].drift["stem.1"].beta[-1]
 
 
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [("low_rank", "low_rank.py:LowRank"), ("tint", "tint.py:Tint"), ("centring", "tent --with centring.py:Centring")],
+)
+def test_the_other_examples_keep_every_promise(file, words):
+    (block,) = (each for each in blocks("docs/how-to/own-method.md", "python") if each.startswith(f"# {file}.py"))
+    Path(f"{file}.py").write_text(block, encoding="utf-8")
+    assert len(re.findall(r"^ok", enter(f"adapters check {words}"), re.MULTILINE)) == (7 if file == "tint" else 8)
+
+
 def test_a_slurm_task_has_the_same_part_when_submitted_again_alone():
     (script,) = (block for block in blocks("docs/how-to/sweep.md", "sh") if block.startswith("#!"))
     size = re.search(r"--array=1-(\d+)", script)[1]

@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 
 from adapters.cli.arguments import RUNNING, Assignments, require, values
 from adapters.errors import AdaptersError
+from adapters.results.spec import RunSpec
 
 commands = Typer()
 
@@ -17,6 +18,7 @@ def check(
     method: Annotated[str, Argument(help="file.py:Class, file.py:function or a method's name.")],
     model: Annotated[str | None, Option(help="[default: a small CNN with random weights]")] = None,
     weights: Annotated[Path | None, Option(help="For --model.")] = None,
+    parts: Annotated[list[str] | None, Option("--with", help=RunSpec.model_fields["parts"].description)] = None,
     size: Annotated[int, Option(min=8, max=1024, help="The side of the made-up images.")] = 32,
     assignments: Assignments = None,
 ) -> None:
@@ -28,7 +30,9 @@ def check(
 
     factory = partial(load_model, model, weights) if model else small_model
     failed = 0
-    for title, verdict, reason in run_checks(Trial(find_method(method)[0], values(assignments), factory, size)):
+    for title, verdict, reason in run_checks(
+        Trial(find_method(method)[0], {"parts": parts or (), **values(assignments)}, factory, size)
+    ):
         print(f"{verdict:<8}{title}{f': {reason}.' if reason else ''}")
         failed += verdict == "FAILED"
     if failed:

@@ -27,24 +27,24 @@ class OptionGroup(BaseModel):
 
 
 class Options(OptionGroup):
-    precision: Literal["fp32", "bf16"] = "fp32"
-    compile: bool = False
-    seed: int = 0
-    family: Family | None = None  # whose published settings to follow; by default, judged from the input
-    batch_size: int | None = Field(None, ge=1)  # by default, that of the first batch
-    cir: float | None = Field(None, exclude=True)  # the share of classes that the stream shows, for defaults to follow
+    precision: Literal["fp32", "bf16"] = Field("fp32", description="fp32, or bf16 for the model's passes.")
+    compile: bool = Field(False, description="Whether to use torch.compile.")
+    seed: int = Field(0, description="For the method's and the model's random draws.")
+    family: Family | None = Field(None, description="Whose published settings to follow.")
+    batch_size: int | None = Field(None, ge=1, description="The usual one; by default, the first batch's.")
+    cir: float | None = Field(None, exclude=True, description="The share of classes in the stream.")
 
     # How the work is done (docs/explanation/speed.md). They do not tell one method's results from another's
-    save_memory: bool | None = Field(None, exclude=True)  # by default, on a CPU only
-    shortcuts: bool = Field(True, exclude=True)
-    cuda_graph: bool = Field(False, exclude=True)
+    save_memory: bool | None = Field(None, exclude=True, description="Keep less for gradients; by default, on a CPU.")
+    shortcuts: bool = Field(True, exclude=True, description="Let a run spare passes that change no result.")
+    cuda_graph: bool = Field(False, exclude=True, description="Launch each step as one CUDA graph.")
 
     # What cannot be found out by running the model
-    head_name: str | None = None
-    logits_at: int | str | None = None
-    input_mean: tuple[float, ...] | None = None  # if the caller has normalised the images
-    input_std: tuple[PositiveFloat, ...] | None = None
-    kept_outputs: tuple[int, ...] | None = Field(None, exclude=True)  # a result records them on their own
+    head_name: str | None = Field(None, description="The module that turns features into logits.")
+    logits_at: int | str | None = Field(None, description="The logits' place in a tuple or dictionary.")
+    input_mean: tuple[float, ...] | None = Field(None, description="If you have normalised the images.")
+    input_std: tuple[PositiveFloat, ...] | None = Field(None, description="The same.")
+    kept_outputs: tuple[int, ...] | None = Field(None, exclude=True, description="The outputs to use, if not all.")
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:
@@ -54,11 +54,11 @@ class Options(OptionGroup):
 
 
 class LearnerOptions(Options):
-    optimizer: Literal["sgd", "adam"] = "sgd"
-    lr: float = Field(2.5e-4, ge=0)
-    momentum: float = Field(0.9, ge=0, lt=1)
-    nesterov: bool = False
-    variant: Literal["ours", "authors"] = "ours"  # whether to follow the code of Weerasinghe et al. where it differs
+    optimizer: Literal["sgd", "adam"] = Field("sgd", description="sgd or adam.")
+    lr: float = Field(2.5e-4, ge=0, description="The learning rate.")
+    momentum: float = Field(0.9, ge=0, lt=1, description="That of SGD.")
+    nesterov: bool = Field(False, description="Whether that momentum is Nesterov's.")
+    variant: Literal["ours", "authors"] = Field("ours", description="`authors` follows the code of Weerasinghe et al.")
 
     @field_validator("optimizer", mode="before")
     @classmethod

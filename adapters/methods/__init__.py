@@ -63,6 +63,7 @@ METHODS: dict[str, type[Adapter]] = {
     ]
     for method in group
 }
+"""The built-in methods' classes by name, to pass to `create` or to subclass."""
 
 
 def installed_methods() -> dict[str, str]:

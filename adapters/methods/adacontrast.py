@@ -16,12 +16,12 @@ from adapters.parts.views import weak_and_strong_views
 
 class Adacontrast(Learner):
     class Options(LearnerOptions):
-        queue_size: int = Field(16_384, ge=1)
-        neighbours: int = Field(10, ge=1)
-        vote_after: int = Field(1024, ge=1)  # samples
-        temperature: float = Field(0.07, gt=0)
-        teacher_momentum: float = Field(0.999, ge=0, le=1)
-        weight_decay: float = Field(1e-4, ge=0)
+        queue_size: int = Field(16_384, ge=1, description="How many past samples are remembered.")
+        neighbours: int = Field(10, ge=1, description="How many of them vote on a label.")
+        vote_after: int = Field(1024, ge=1, description="The samples to see before voting begins.")
+        temperature: float = Field(0.07, gt=0, description="That of the contrastive loss.")
+        teacher_momentum: float = Field(0.999, ge=0, le=1, description="The share of itself that the teacher keeps.")
+        weight_decay: float = Field(1e-4, ge=0, description="The pull of the weights towards zero.")
 
     needs = ("features", "pixels")
     batch_statistics = False

@@ -16,11 +16,11 @@ from adapters.parts import entropy
 
 class _Resetting(Learner):
     class Options(LearnerOptions):
-        entropy_rate: float = Field(0.15, ge=0, le=1)  # m₀
-        penalty_weight: float = Field(5, ge=0)  # p₀
-        initial_spread: float = Field(0.5, gt=0)  # a₀
-        kept_share: float = Field(0.5, ge=0, le=1)  # r₀
-        kept_slope: float = Field(20, ge=0)  # r₁
+        entropy_rate: float = Field(0.15, ge=0, le=1, description="The paper's m₀: how fast the usual spread moves.")
+        penalty_weight: float = Field(5, ge=0, description="The paper's p₀: the pull towards what was learnt.")
+        initial_spread: float = Field(0.5, gt=0, description="The paper's a₀: the first usual spread.")
+        kept_share: float = Field(0.5, ge=0, le=1, description="The paper's r₀: the layers that a reset keeps.")
+        kept_slope: float = Field(20, ge=0, description="The paper's r₁: how fast that share falls.")
 
     usual_entropy: Tensor
     strength: Tensor

@@ -11,8 +11,8 @@ VIT_SCALARS = 38_400  # the noise is given for as many trained scalars as ViT-B 
 
 class Cmf(Roid):
     class Options(Roid.Options):
-        ensemble_momentum: float = Field(0.99, ge=0, le=1)
-        process_noise: float = Field(0.005, ge=0)
+        ensemble_momentum: float = Field(0.99, ge=0, le=1, description="The share of θ that a step keeps.")
+        process_noise: float = Field(0.005, ge=0, description="That of the Kalman filter.")
 
     hidden: Tensor
     uncertainty: Tensor

@@ -13,7 +13,7 @@ from adapters.core.options import LearnerOptions, Setting
 
 class Come(Learner):
     class Options(LearnerOptions):
-        uncertainty_mass: float = Field(1000, gt=0)
+        uncertainty_mass: float = Field(1000, gt=0, description="The evidence that is set aside as doubt.")
 
     def defaults(self, setting: Setting) -> dict[str, Any]:
         return setting.optimizer | {"uncertainty_mass": setting.classes}  # the authors' code has ImageNet's, written in

@@ -15,11 +15,11 @@ from adapters.parts import Teacher, cotta_view, cross_entropy, symmetric_cross_e
 
 class Cotta(Learner):
     class Options(LearnerOptions):
-        teacher_momentum: float = Field(0.999, ge=0, le=1)
-        restore_prob: float = Field(0.001, ge=0, le=1)
-        confidence_threshold: float = 0.1
-        n_views: int = Field(32, ge=1)
-        loss: Literal["cross_entropy", "symmetric"] = "symmetric"
+        teacher_momentum: float = Field(0.999, ge=0, le=1, description="The share of itself that the teacher keeps.")
+        restore_prob: float = Field(0.001, ge=0, le=1, description="A weight's chance of returning to the source.")
+        confidence_threshold: float = Field(0.1, description="Below this, the teacher averages over views.")
+        n_views: int = Field(32, ge=1, description="The number of augmented views.")
+        loss: Literal["cross_entropy", "symmetric"] = Field("symmetric", description="What is minimised.")
 
     needs = ("pixels",)
     view = cotta_view

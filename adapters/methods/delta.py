@@ -16,9 +16,9 @@ from adapters.parts import Layer, Renormalised, entropy, masked_mean, reliabilit
 
 class Delta(Learner):
     class Options(LearnerOptions):
-        statistics_keep: float = Field(0.95, ge=0, le=1)
-        frequency_keep: float = Field(0.95, gt=0, le=1)
-        loss: Literal["entropy", "weighted_entropy", "pseudo_label"] = "entropy"
+        statistics_keep: float = Field(0.95, ge=0, le=1, description="The share of old statistics that stays.")
+        frequency_keep: float = Field(0.95, gt=0, le=1, description="The share of old class counts that stays.")
+        loss: Literal["entropy", "weighted_entropy", "pseudo_label"] = Field("entropy", description="Its loss.")
 
     needs = ("BatchNorm",)
     batch_statistics = False

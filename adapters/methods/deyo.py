@@ -14,11 +14,11 @@ from adapters.parts import entropy, masked_mean, shuffle_tiles
 
 class Deyo(Learner):
     class Options(LearnerOptions):
-        e0: float = Field(0, ge=0)
-        entropy_margin: float = Field(0, ge=0)
-        plpd_threshold: float = 0.2
-        patch_grid: int = Field(4, ge=1)
-        top_layers: TopLayers = None
+        e0: float = Field(0, ge=0, description="The entropy at which a sample's weight is 1.")
+        entropy_margin: float = Field(0, ge=0, description="The entropy below which a sample is used.")
+        plpd_threshold: float = Field(0.2, description="How much confidence shuffling must take away.")
+        patch_grid: int = Field(4, ge=1, description="The tiles along each side.")
+        top_layers: TopLayers = Field(None, description="How many top layers stay fixed, or `named`.")
 
     def trainable(self) -> list[nn.Parameter]:
         return self.lower_affines(self.options.top_layers)

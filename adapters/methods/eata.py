@@ -17,8 +17,8 @@ _PUBLISHED_MARGINS = {1000: 0.05, 126: 0.1, 100: 0.1}
 
 class Eta(Learner):
     class Options(LearnerOptions):
-        e0: float = Field(0, ge=0)
-        cosine_margin: float = Field(0.05, ge=0)
+        e0: float = Field(0, ge=0, description="The entropy below which a sample is reliable.")
+        cosine_margin: float = Field(0.05, ge=0, description="The likeness below which a sample is novel.")
 
     capturable = True
 
@@ -46,7 +46,7 @@ class Eata(Eta):
     """EATA (Niu et al. 2022): ETA with a Fisher penalty, from clean images or else from the stream's first."""
 
     class Options(Eta.Options):
-        fisher_weight: float = Field(2000, ge=0)
+        fisher_weight: float = Field(2000, ge=0, description="The strength of the penalty.")
 
     calibration_images, capturable = 2000, True
     fisher: Tensor

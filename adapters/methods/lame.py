@@ -13,7 +13,7 @@ MAX_PASSES = 100
 
 class Lame(Adapter):
     class Options(options.Options):
-        k: int = Field(5, ge=2)  # the neighbour whose distance sets the kernel's width, counting the sample itself
+        k: int = Field(5, ge=2, description="The neighbour that sets the kernel's width, counting the sample.")
 
     needs = ("features",)
     batch_statistics, fixed_model, returns_probabilities = False, True, True

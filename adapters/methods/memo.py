@@ -17,8 +17,8 @@ from adapters.parts.views import augmix_views
 
 class Memo(Learner):
     class Options(LearnerOptions):
-        n_views: int = Field(64, ge=1)
-        batch_share: float = Field(0.1, ge=0, le=1)  # of the statistics
+        n_views: int = Field(64, ge=1, description="The number of augmented views.")
+        batch_share: float = Field(0.1, ge=0, le=1, description="The views' share of the statistics.")
 
     needs = ("pixels",)
     batch_statistics = False

@@ -11,7 +11,7 @@ from adapters.core.adapter import Adapter
 
 class Neo(Adapter):
     class Options(options.Options):
-        rate: float | None = Field(None, gt=0, le=1)  # 0.1 is the continual form; by default all batches weigh alike
+        rate: float | None = Field(None, gt=0, le=1, description="0.1 is the continual form.")
 
     needs = ("features",)
     batch_statistics, fixed_model = False, True

@@ -9,7 +9,7 @@ from adapters.parts import Blended
 
 class NormAlpha(Adapter):
     class Options(options.Options):
-        alpha: float = Field(0.1, ge=0, le=1)  # the batch's share
+        alpha: float = Field(0.1, ge=0, le=1, description="The batch's share of the statistics.")
 
     needs = ("BatchNorm",)
     batch_statistics = False

@@ -11,7 +11,7 @@ from adapters.parts import Tracked
 
 class NormEma(Adapter):
     class Options(options.Options):
-        statistics_momentum: float = Field(0.1, ge=0, le=1)
+        statistics_momentum: float = Field(0.1, ge=0, le=1, description="A batch's share of the statistics.")
 
     needs = ("BatchNorm",)
     batch_statistics = False

@@ -18,10 +18,10 @@ from adapters.parts import Bank, Tracked, image_moments
 
 class Note(Learner):
     class Options(LearnerOptions):
-        shrink: float = Field(4, ge=0)  # in standard errors
-        memory_size: int = Field(64, ge=1)
-        update_every: int = Field(64, ge=1)
-        statistics_momentum: float = Field(0.01, ge=0, le=1)
+        shrink: float = Field(4, ge=0, description="The standard errors put down to chance.")
+        memory_size: int = Field(64, ge=1, description="How many images are remembered.")
+        update_every: int = Field(64, ge=1, description="The images between two updates.")
+        statistics_momentum: float = Field(0.01, ge=0, le=1, description="A batch's share of the statistics.")
 
     needs = ("BatchNorm",)
     batch_statistics = False

@@ -25,12 +25,12 @@ from adapters.parts.prototypes import class_means, require_source
 
 class Petta(Learner):
     class Options(LearnerOptions):
-        memory_size: int = Field(64, ge=1)
-        statistics_momentum: float = Field(0.05, ge=0, le=1)
-        teacher_rate: float = Field(0.001, ge=0, le=1)
-        regulariser_weight: float = Field(10, ge=0)
-        anchor_weight: float = Field(1, ge=0)
-        loss: Literal["cross_entropy", "symmetric"] = "cross_entropy"
+        memory_size: int = Field(64, ge=1, description="How many images are remembered.")
+        statistics_momentum: float = Field(0.05, ge=0, le=1, description="A batch's share of the statistics.")
+        teacher_rate: float = Field(0.001, ge=0, le=1, description="The teacher's rate without drift.")
+        regulariser_weight: float = Field(10, ge=0, description="The pull towards the source's weights.")
+        anchor_weight: float = Field(1, ge=0, description="The pull towards the source's outputs.")
+        loss: Literal["cross_entropy", "symmetric"] = Field("cross_entropy", description="What is minimised.")
 
     needs = ("features", "pixels", "source images")
     batch_statistics, calibration_images = False, 10_000

@@ -11,7 +11,7 @@ from adapters.methods.eata import Eta
 
 class Rdumb(Eta):
     class Options(Eta.Options):
-        reset_every: int = Field(1000, ge=1)
+        reset_every: int = Field(1000, ge=1, description="The steps between two resets.")
 
     def defaults(self, setting: Setting) -> dict[str, Any]:
         defaults = super().defaults(setting)

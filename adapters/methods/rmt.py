@@ -15,9 +15,9 @@ from adapters.parts.prototypes import require_source
 
 class Rmt(Contrasting):
     class Options(Contrasting.Options):
-        teacher_momentum: float = Field(0.999, ge=0, le=1)
-        replay_weight: float = Field(1, ge=0)
-        warmup_images: int = Field(50_000, ge=0)
+        teacher_momentum: float = Field(0.999, ge=0, le=1, description="The share of itself that the teacher keeps.")
+        replay_weight: float = Field(1, ge=0, description="That of the loss on source images.")
+        warmup_images: int = Field(50_000, ge=0, description="The source images to train on first.")
 
     def trainable(self) -> list[nn.Parameter]:
         return weights_and_biases(self.model)

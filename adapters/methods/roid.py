@@ -14,9 +14,9 @@ from adapters.parts.losses import entropy, symmetric_cross_entropy
 
 class Roid(Learner):
     class Options(LearnerOptions):
-        source_momentum: float = Field(0.99, ge=0, le=1)
-        probability_momentum: float = Field(0.9, ge=0, le=1)
-        temperature: float = Field(1 / 3, gt=0)
+        source_momentum: float = Field(0.99, ge=0, le=1, description="The share of θ that the source leaves.")
+        probability_momentum: float = Field(0.9, ge=0, le=1, description="That of the mean prediction.")
+        temperature: float = Field(1 / 3, gt=0, description="That of the samples' weights.")
 
     needs, view = ("pixels",), roid_view
     average: Tensor  # of the predicted probabilities

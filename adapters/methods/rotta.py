@@ -14,10 +14,10 @@ from adapters.parts import BalancedBank, Running, Teacher, cotta_view, cross_ent
 
 class Rotta(Learner):
     class Options(LearnerOptions):
-        memory_size: int = Field(64, ge=1)
-        update_every: int = Field(64, ge=1)
-        statistics_momentum: float = Field(0.05, ge=0, le=1)
-        teacher_momentum: float = Field(0.999, ge=0, le=1)
+        memory_size: int = Field(64, ge=1, description="How many images are remembered.")
+        update_every: int = Field(64, ge=1, description="The images between two updates.")
+        statistics_momentum: float = Field(0.05, ge=0, le=1, description="A batch's share of the statistics.")
+        teacher_momentum: float = Field(0.999, ge=0, le=1, description="The share of itself that the teacher keeps.")
 
     needs = ("pixels",)
     batch_statistics = False

@@ -11,7 +11,7 @@ from adapters.core.options import LearnerOptions, Setting
 
 class Rpl(Learner):
     class Options(LearnerOptions):
-        q: float = Field(0.8, gt=0, le=1)
+        q: float = Field(0.8, gt=0, le=1, description="From cross-entropy near 0 to absolute error at 1.")
 
     def defaults(self, setting: Setting) -> dict[str, Any]:
         return {"optimizer": "adam", "lr": 1e-3} if setting.family == "cifar" else {"lr": 5e-4, "nesterov": True}

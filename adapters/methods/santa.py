@@ -17,9 +17,9 @@ class Contrasting(Learner):
     """What SANTA and RMT share."""
 
     class Options(LearnerOptions):
-        contrast_weight: float = Field(1, ge=0)
-        temperature: float = Field(0.1, gt=0)
-        projection_width: int = Field(128, ge=0)  # 0 for none
+        contrast_weight: float = Field(1, ge=0, description="That of the contrastive loss.")
+        temperature: float = Field(0.1, gt=0, description="That of the contrastive loss.")
+        projection_width: int = Field(128, ge=0, description="That of the projection, or 0 for none.")
 
     needs = ("features", "pixels", "source images", "source labels")
     calibration_images = 10_000

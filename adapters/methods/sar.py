@@ -13,11 +13,11 @@ from adapters.parts import entropy, masked_mean
 
 class Sar(Learner):
     class Options(LearnerOptions):
-        e0: float = Field(0, ge=0)
-        rho: float = Field(0.05, ge=0)
-        reset_threshold: float = 0.2
-        clear_average_on_reset: bool = False  # the authors' code keeps it; mariodoebler's clears it
-        top_layers: TopLayers = None
+        e0: float = Field(0, ge=0, description="The entropy below which a sample is reliable.")
+        rho: float = Field(0.05, ge=0, description="The radius in which the loss must be flat.")
+        reset_threshold: float = Field(0.2, description="The mean loss below which it has collapsed.")
+        clear_average_on_reset: bool = Field(False, description="As in mariodoebler's code.")
+        top_layers: TopLayers = Field(None, description="How many top layers stay fixed, or `named`.")
 
     capturable = True
     average: Tensor  # of the loss

@@ -18,8 +18,8 @@ from adapters.parts import Renormalised, entropy
 
 class Steady(Learner):
     class Options(LearnerOptions):
-        radius: float = Field(0.1, ge=0)  # how far the first layer may move, as a share of its ‖γ‖
-        source_share: float = Field(0.5, ge=0, le=1)  # of the last BatchNorm's statistics
+        radius: float = Field(0.1, ge=0, description="How far the first layer may move, as a share of its ‖γ‖.")
+        source_share: float = Field(0.5, ge=0, le=1, description="The stored share of the last statistics.")
 
     def trainable(self) -> list[nn.Parameter]:
         layers = self.network.classifier.layers

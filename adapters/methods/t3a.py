@@ -10,7 +10,7 @@ from adapters import Adapter, entropy
 
 class T3a(Adapter):
     class Options(Adapter.Options):  # type: ignore[misc, valid-type]
-        supports_per_class: int = Field(20, ge=-1)  # -1 keeps all
+        supports_per_class: int = Field(20, ge=-1, description="The features kept; -1 keeps all.")
 
     needs = ("features",)
     batch_statistics, fixed_model = False, True

@@ -17,10 +17,10 @@ from adapters.parts.prototypes import class_means
 
 class Tribe(Learner):
     class Options(LearnerOptions):
-        eta: float = Field(0.5, ge=0, le=1)  # how far one image moves its class's statistics
-        gamma: float = Field(0.5, ge=0, le=1)  # the share of a move that all classes make together
-        entropy_margin: float = Field(0, ge=0)
-        anchor_weight: float = Field(0.5, ge=0)
+        eta: float = Field(0.5, ge=0, le=1, description="How far one image moves its class's statistics.")
+        gamma: float = Field(0.5, ge=0, le=1, description="The share of a move that all classes make.")
+        entropy_margin: float = Field(0, ge=0, description="The entropy below which a sample is used.")
+        anchor_weight: float = Field(0.5, ge=0, description="The pull towards the source's outputs.")
 
     needs = ("BatchNorm", "pixels")
     batch_statistics = False

@@ -18,8 +18,8 @@ TEMPERATURE = 0.07
 
 class Unmix(Adapter):
     class Options(options.Options):
-        components: int = Field(16, ge=1)
-        reference_batch: int = Field(16, ge=1)  # the batch size at which the components move a tenth of the way
+        components: int = Field(16, ge=1, description="How many sets of statistics are kept.")
+        reference_batch: int = Field(16, ge=1, description="The batch size at which they move by a tenth.")
 
     needs = ("BatchNorm",)
     batch_statistics = False

@@ -14,8 +14,8 @@ from adapters.parts import entropy
 
 class Zerosiam(Learner):
     class Options(LearnerOptions):
-        predictor_lr: float = Field(2.5e-2, ge=0)
-        alignment_weight: float = Field(1, ge=0)
+        predictor_lr: float = Field(2.5e-2, ge=0, description="The learning rate of the map.")
+        alignment_weight: float = Field(1, ge=0, description="The pull of the map towards the model.")
 
     needs = ("features",)
 

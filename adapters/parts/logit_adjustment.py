@@ -17,6 +17,8 @@ FLOOR = 1e-12  # without it, the prior of a class that is never predicted underf
 
 
 class LogitAdjustment(Part):
+    """What `logit_adjustment=True` adds. The method learns from its logits plus τ times the log of `prior`."""
+
     class Options(OptionGroup):
         tau: float = Field(1.0, ge=0, description="The adjustment's strength.")
         alpha: float = Field(0.1, ge=0, lt=1, description="The weight of the old prior against each batch's.")

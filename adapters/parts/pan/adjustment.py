@@ -21,7 +21,7 @@ SHALLOW, DEEP = 0.25, 0.7  # the depths between which a layer comes to lean on i
 
 
 class PriorAdjustment(Part):
-    """It sets the statistics before each step. All of the method's networks then read them, and change nothing."""
+    """What `pan=True` adds. It sets the statistics before each step, and all of the method's networks read them."""
 
     class Options(OptionGroup):
         window: int = Field(512, ge=1, description="How many images the running statistics reach back.")
@@ -39,6 +39,7 @@ class PriorAdjustment(Part):
     needs, calibration_images = ("BatchNorm", "source labels"), 10_000
     seen: Tensor
     prior: Tensor
+    """The estimated class mix."""
     shift: Tensor  # for each channel, how far the class mix has moved the mean, in standard deviations
     stretch: Tensor  # and the factor that undoes what it did to the variance
     lean: Tensor  # how much of the skew the class moments do not cover
@@ -48,6 +49,7 @@ class PriorAdjustment(Part):
         if options.class_statistics:
             self.calibration_images = 0
         self.class_moments: ClassMoments | None = None
+        """What calibration measured. `class_moments.save(path)` writes it for the option `class_statistics`."""
 
     def start(self, adapter: Adapter) -> None:
         classes, device, networks = adapter.classes, adapter.device, list(adapter.assembly.networks)
