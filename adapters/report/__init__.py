@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
+from boltons.iterutils import unique
+
 from adapters.errors import AdaptersError
 from adapters.report import documents, spreadsheet, terminal
 from adapters.report.choices import Size
@@ -11,8 +13,6 @@ from adapters.report.comparisons import Comparison, compare
 from adapters.report.differences import differences
 from adapters.report.failures import Survey
 from adapters.report.figures import figures_of
-from adapters.report.files import replace_report
-from adapters.report.layout import Section
 from adapters.report.leaderboard import Leaderboard
 from adapters.report.tables import section_of
 from adapters.results.metrics import Metric, find_metric
@@ -26,7 +26,7 @@ USUAL_METRICS = ("all_acc", "pear")
 
 
 def print_tables(results: list[Result]) -> None:
-    """Print the tables of these results to standard output."""
+    """Print the tables of `results`, a list of what `adapters.run` returns. No file is written."""
     comparisons, metrics = compare([Finished(result) for result in results]), _metrics(USUAL_METRICS)
     terminal.show([section_of(comparison, metrics) for comparison in comparisons])
 
@@ -40,7 +40,13 @@ def report(
     names: Mapping[str, str] | None = None,
     figure_size: Size | None = None,
 ) -> None:
-    """Print the tables of every result below `folder`, and write them with the figures into `out`."""
+    """Print the tables of every result below `folder`, and write them with the figures into `out`.
+
+    By default `out` is `folder/report`. `metrics` names the metrics to tabulate, AllAcc and PeAR by default, and the
+    first of them ranks the leaderboard. `rows`, such as `["norm", "tent+la"]`, keeps only those rows, in that order.
+    `names` maps a method or a row's whole label to the name to show. `figure_size` is a width and a height in inches,
+    and a height of None follows from the width.
+    """
     chosen = _metrics(metrics or USUAL_METRICS)
     survey = Survey.of(Path(folder))
     comparisons = compare(survey.runs, rows, names)
@@ -50,7 +56,8 @@ def report(
     sections += [survey.annotate(section_of(each, chosen), each.first) for each in comparisons]
     figures = figures_of(leaderboard, chosen, figure_size)
     files = documents.render(sections, figures, chosen) | {"report.csv": spreadsheet.render(comparisons, chosen)}
-    _deliver(sections, files, Path(out or Path(folder, "report")))
+    documents.replace_report(Path(out or Path(folder, "report")), files)
+    terminal.show(sections)  # last, so that a closed pipe costs no file
 
 
 def compare_with(
@@ -61,7 +68,11 @@ def compare_with(
     methods: Sequence[str] = (),
     metrics: Sequence[str] = (),
 ) -> None:
-    """Print each method's paired difference from `against`, and write the tables into `out` if there is one."""
+    """Print how far each method below `folder` lies from the row `against`, paired by benchmark and seed.
+
+    `against` is a row such as `"norm"` or `"tent+la"`, and `methods` limits the rows that are compared with it.
+    `metrics` names the metrics, AllAcc by default. If `out` is given, the tables are also written into that folder.
+    """
     chosen = _metrics(metrics or USUAL_METRICS[:1])
     survey = Survey.of(Path(folder))
     try:
@@ -71,22 +82,18 @@ def compare_with(
     except AdaptersError as error:  # a row that it misses may be one that failed
         raise AdaptersError("\n".join([str(error), *(loss.advice for loss in survey.losses)])) from None
     sections = [survey.annotate(section, each.first) for section, each in zip(found, comparisons, strict=True)]
-    _deliver(sections, documents.render(sections, [], chosen), Path(out) if out else None)
+    if out:
+        documents.replace_report(Path(out), documents.render(sections, [], chosen))
+    terminal.show(sections)
 
 
 def _metrics(names: Sequence[str]) -> list[Metric]:
-    return list(dict.fromkeys(map(find_metric, names)))
+    return unique(map(find_metric, names))
 
 
 def _require_values(comparisons: list[Comparison], metrics: list[Metric]) -> None:
     for metric in metrics:
-        if not any(row.estimate(metric).values for comparison in comparisons for row in comparison.rows):
+        if not any(comparison.has(metric) for comparison in comparisons):
             raise AdaptersError(
                 f"No run here has {metric.name}: it does not apply to them, or they kept no record. Choose another."
             )
-
-
-def _deliver(sections: list[Section], files: dict[str, bytes], out: Path | None) -> None:
-    if out:
-        replace_report(out, files)
-    terminal.show(sections)  # last, so that a closed pipe costs no file

@@ -2,8 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from boltons.iterutils import redundant, unique
+
 from adapters.errors import AdaptersError
-from adapters.report.labels import NEVER_BEGAN, Label, printable
+from adapters.report.labels import NEVER_BEGAN, Label
+from adapters.report.layout import printable
 
 Size = tuple[float, float | None]  # inches; with no height, what the panels need
 
@@ -15,14 +18,13 @@ def named(word: str, labels: Collection[Label]) -> list[Label]:
     """`tent+la` is each variant of TENT with LA, and a whole label is itself. Case and spaces do not count."""
     found = [label for label in labels if _plain(word) in (_plain(label.full), _plain(label._replace(detail="").full))]
     if not found:
-        raise AdaptersError.unknown("row", word, dict.fromkeys(label.full for label in labels))
+        raise AdaptersError.unknown("row", word, unique(label.full for label in labels))
     return found
 
 
 def exactly(word: str, labels: Collection[Label]) -> list[Label]:
     """The same, but where there is a variant with no detail, that one alone."""
-    found = named(word, labels)
-    return spelt_out([word], found) or found
+    return spelt_out([word], labels) or named(word, labels)
 
 
 def spelt_out(words: Sequence[str], labels: Collection[Label]) -> list[Label]:
@@ -31,11 +33,11 @@ def spelt_out(words: Sequence[str], labels: Collection[Label]) -> list[Label]:
 
 def chosen_rows(words: Sequence[str], labels: Collection[Label]) -> list[Label]:
     """In the order asked for."""
-    return list(dict.fromkeys(label for word in words for label in named(word, labels))) or list(labels)
+    return unique(label for word in words for label in named(word, labels)) or list(labels)
 
 
 def renamed(names: Mapping[str, str], labels: Collection[Label]) -> dict[Label, Label]:
-    """A method's new name keeps its "+ LA" and details. A whole label's replaces all but its warnings."""
+    """A method's new name keeps its parts and details. A whole label's replaces all but its warnings."""
     result = {label: label for label in labels}
     methods = {_plain(label.method) for label in labels}
     for word, name in sorted(names.items(), key=lambda pair: _plain(pair[0]) not in methods):
@@ -46,11 +48,10 @@ def renamed(names: Mapping[str, str], labels: Collection[Label]) -> dict[Label, 
             result |= {label: label._replace(method_shown=name) for label in family}
         else:
             for label in exactly(word, labels):
-                words = [part.partition("=")[0] for part in label.detail.split(", ")]
-                kept = ", ".join(word for word in _NEVER_HIDDEN if word in words and word not in name.lower())
+                details = [detail.partition("=")[0] for detail in label.detail.split(", ")]
+                kept = ", ".join(each for each in _NEVER_HIDDEN if each in details and each not in name.lower())
                 result[label] = result[label]._replace(shown=f"{name} ({kept})" if kept else name)
-    shown = [str(label) for label in result.values()]
-    if twice := [name for name in shown if shown.count(name) > 1]:
+    if twice := redundant(map(str, result.values())):
         raise AdaptersError(f"Two rows would be called {twice[0]}. Give each its own --name, by its whole label.")
     return result
 

@@ -1,15 +1,15 @@
 """Sorting runs into comparisons: the rows that ran in one setting, and so may stand in one table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 from adapters.report import choices, labels
+from adapters.report.contents import by_content
 from adapters.report.estimates import Estimate
-from adapters.report.facts import LA_OPTIONS, Facts, grouped, setting_of, variant_of, without
+from adapters.report.facts import Facts, grouped, setting_of, variant_of
 from adapters.report.labels import Label
+from adapters.report.parts import without_la
 from adapters.report.rows import Row
-from adapters.report.sources import by_source
 from adapters.results.metrics import METRICS, Metric
 from adapters.results.result import Result
 from adapters.studies.finished import Finished
@@ -21,8 +21,8 @@ _MOVE_NORM = ("batch_size", "precision", "holdout_stats")
 class Comparison:
     title: str
     setting: Facts
-    rows: dict[Row, Label]  # those to show
     every_row: dict[Row, Label]  # with those that only serve as baselines
+    rows: dict[Row, Label] = field(default_factory=dict)  # those to show
 
     @property
     def domains(self) -> list[str]:
@@ -32,10 +32,13 @@ class Comparison:
     def first(self) -> Result:
         return next(iter(self.every_row)).first
 
+    def has(self, metric: Metric) -> bool:
+        return any(row.estimate(metric).values for row in self.rows)
+
     def baseline(self, row: Row) -> Row | None:
         """The same variant without LA."""
-        wanted = without(row.given, *LA_OPTIONS) | {"la": False}
-        return next((other for other in self.every_row if row.first.la and other.given == wanted), None)
+        wanted = without_la(row.given)
+        return next((other for other in self.every_row if row.parts.la and other.given == wanted), None)
 
     def gain(self, row: Row, metric: Metric, domain: str | None = None) -> Estimate | None:
         baseline = self.baseline(row)
@@ -43,9 +46,11 @@ class Comparison:
 
     def untuned(self, row: Row) -> Row | None:
         """The run of a tuned row's search that has the published defaults."""
-        search = row.selection and row.selection.search
-        defaults = (other for other in (row, *self.every_row) if other.selection and other.selection.ran == 0)
-        return next((other for other in defaults if other.selection and other.selection.search == search), None)
+        for other in (row, *self.every_row):
+            ours, theirs = row.selection, other.selection
+            if ours and theirs and theirs.search == ours.search and theirs.ran == 0:
+                return other
+        return None
 
     def control(self, row: Row) -> Row | None:
         """`norm`, run under the same conditions."""
@@ -69,34 +74,31 @@ def compare(
 
     A tuned method's defaults are shown only if `rows` or `also` has their whole label.
     """
-    found = [part for group in grouped(runs, lambda run: setting_of(run.result)) for part in by_source(group)]
-    found.sort(key=lambda part: (part[0]["dataset"], labels.model_name(part[1][0].result), _sortable(part[0])))
+    found = [pair for group in grouped(runs, lambda run: setting_of(run.result)) for pair in by_content(group)]
+    found.sort(key=lambda pair: (pair[0]["dataset"], labels.model_name(pair[1][0].result), _sortable(pair[0])))
     titles = labels.titles([(setting, group[0].result) for setting, group in found])
     groups = [_rows(group) for _, group in found]
     plain = labels.label_rows(groups)
     renamed = choices.renamed(names or {}, dict.fromkeys(plain.values()))
-    order = {label: at for at, label in enumerate(choices.chosen_rows(rows, renamed))}
-    asked = choices.spelt_out([*rows, *also], renamed)
+    chosen, asked = choices.chosen_rows(rows, renamed), choices.spelt_out([*rows, *also], renamed)
 
-    def comparison(title: str, setting: Facts, group: list[Row]) -> Comparison:
-        whole = Comparison(title, setting, {}, {row: renamed[plain[row]] for row in group})
-        beaten = {whole.untuned(row) for row in group if row.variant["tuning"] != "defaults"}
-        hidden = {row for row in beaten if row and row.variant["tuning"] == "defaults" and plain[row] not in asked}
-        shown = [row for row in group if plain[row] in order and row not in hidden]
-        shown.sort(key=lambda row: order[plain[row]] if rows else 0)
-        return replace(whole, rows={row: whole.every_row[row] for row in shown})
-
-    made = (comparison(title, part[0], group) for title, part, group in zip(titles, found, groups, strict=True))
-    return [each for each in made if each.rows]
+    comparisons = []
+    for title, (setting, _), group in zip(titles, found, groups, strict=True):
+        comparison = Comparison(title, setting, {row: renamed[plain[row]] for row in group})
+        beaten = {comparison.untuned(row) for row in group if row.tuning != "defaults"}
+        hidden = [row for row in group if row in beaten and row.tuning == "defaults" and plain[row] not in asked]
+        shown = [row for row in group if plain[row] in chosen and row not in hidden]
+        if rows:
+            shown.sort(key=lambda row: chosen.index(plain[row]))
+        comparison.rows.update({row: comparison.every_row[row] for row in shown})
+        comparisons.append(comparison)
+    return [comparison for comparison in comparisons if comparison.rows]
 
 
 def _rows(runs: list[Finished]) -> list[Row]:
     rows = [Row.of(group) for group in grouped(runs, variant_of)]
-    return sorted(rows, key=lambda row: (labels.rank(row.first), row.first.la, _sortable(row.variant)))
+    return sorted(rows, key=lambda row: (labels.rank(row.first), row.parts, _sortable(row.variant)))
 
 
 def _sortable(facts: Facts) -> list[tuple[float, str]]:
-    def key(value: Any) -> tuple[float, str]:
-        return (value, "") if isinstance(value, int | float) else (0, str(value or ""))
-
-    return [key(value) for value in facts.values()]
+    return [(value, "") if isinstance(value, int | float) else (0, str(value or "")) for value in facts.values()]

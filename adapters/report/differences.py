@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from adapters.errors import AdaptersError
 from adapters.report import choices, notes
 from adapters.report.comparisons import Comparison
@@ -13,7 +15,7 @@ from adapters.report.labels import Label, heading
 from adapters.report.layout import MISSING, Cell, Section, Table, plural, signed
 from adapters.report.rows import Row
 from adapters.results.metrics import Metric
-from adapters.studies.finished import Finished, mean_of
+from adapters.studies.finished import Finished
 
 MOST_GROUPS = 20  # of classes in a stratum; each costs one more computation of the metric
 _ROUNDING = 1e-9
@@ -25,6 +27,9 @@ class Difference(NamedTuple):
     mean: float
     uncertainty: Uncertainty | None
     basis: str  # what was resampled, or why nothing was
+
+
+Lines = dict[Row, Difference | None]
 
 
 def differences(
@@ -39,12 +44,11 @@ def differences(
     _left_out.cache_clear()
     if not any(found.values()):
         raise AdaptersError(f"No run shares a benchmark, a seed and the metric with {baseline}. Run a sweep with both.")
-    count = sum(bool(line and line.uncertainty) for lines in found.values() for line in lines.values())
+    count = sum(1 for lines in found.values() for line in lines.values() if line and line.uncertainty)
     sections = []
     for each in comparisons:
-        tables = [
-            _table(each, found[each, metric], baseline, metric, count) for metric in metrics if found[each, metric]
-        ]
+        known = [metric for metric in metrics if found[each, metric]]
+        tables = [_table(each, found[each, metric], baseline, metric, count) for metric in known]
         description = notes.identity(each) if tables else f"Nothing to compare with {baseline} here."
         sections.append(Section(each.title, description, tables))
     return sections
@@ -61,22 +65,18 @@ def difference(row: Row, baseline: Row, metric: Metric) -> Difference | None:
     if not (ours.has_record and theirs.has_record):
         return Difference(paired.mean, None, "no record")
     strata = _strata(theirs)
-    values = [[_minus(ours, theirs, metric, group) for group in groups] for groups in strata]
-    known = [[value for value in stratum if value is not None] for stratum in values]
-    if known != values or not (uncertainty := jackknife(known)) or uncertainty.error < _ROUNDING:
+    our_scores, their_scores = _left_out(ours, metric), _left_out(theirs, metric)
+    uncertainty = jackknife([[our_scores[group] - their_scores[group] for group in groups] for groups in strata])
+    if not uncertainty or uncertainty.error < _ROUNDING:
         return Difference(paired.mean, None, "no spread")
     return Difference(paired.mean, uncertainty, f"{sum(len(group) for groups in strata for group in groups)} classes")
 
 
-def _lines(
-    comparison: Comparison, baseline: Label, rivals: list[Label], metric: Metric
-) -> dict[Row, Difference | None]:
+def _lines(comparison: Comparison, baseline: Label, rivals: list[Label], metric: Metric) -> Lines:
     rows = {label: row for row, label in comparison.rows.items()}
-    lines = {
-        rows[label]: difference(rows[label], rows[baseline], metric)
-        for label in rivals
-        if {label, baseline} <= rows.keys()
-    }
+    if baseline not in rows:
+        return {}
+    lines = {rows[label]: difference(rows[label], rows[baseline], metric) for label in rivals if label in rows}
     return lines if any(lines.values()) else {}
 
 
@@ -92,24 +92,16 @@ def _strata(run: Finished) -> list[list[Group]]:
     return [[tuple(classes[at::MOST_GROUPS]) for at in range(min(MOST_GROUPS, len(classes)))] for classes in strata]
 
 
-def _minus(ours: Finished, theirs: Finished, metric: Metric, group: Group) -> float | None:
-    first, second = (_left_out(run, metric)[group] for run in (ours, theirs))
-    return None if first is None or second is None else first - second
-
-
 @cache
-def _left_out(run: Finished, metric: Metric) -> dict[Group, float | None]:
-    """The run's score without each group. Each domain's record is read once."""
-    scores: dict[Group, list[float | None]] = {group: [] for groups in _strata(run) for group in groups}
-    for record in map(run.record, run.result.domains):
-        for group, values in scores.items():
-            values.append(metric.number(record.without(group)))
-    return {group: mean_of(values) for group, values in scores.items()}
+def _left_out(run: Finished, metric: Metric) -> dict[Group, float]:
+    """The run's score without each group, or NaN where a domain then has none. Each domain's record is read once."""
+    groups = [group for stratum in _strata(run) for group in stratum]
+    records = map(run.record, run.result.domains)
+    scores = np.array([[metric.number(record.without(group)) for group in groups] for record in records], float)
+    return dict(zip(groups, scores.mean(0).tolist(), strict=True))
 
 
-def _table(
-    comparison: Comparison, found: dict[Row, Difference | None], baseline: Label, metric: Metric, count: int
-) -> Table:
+def _table(comparison: Comparison, found: Lines, baseline: Label, metric: Metric, count: int) -> Table:
     digits = metric.digits + 1
 
     def cells(line: Difference | None) -> list[Cell]:
@@ -121,17 +113,11 @@ def _table(
         low, high = line.uncertainty.interval(line.mean, count)
         p = line.uncertainty.p_value(line.mean, count)
         interval = Cell(f"{signed(low, digits)} to {signed(high, digits)}", value=low)
-        return [
-            mean._replace(bold=low > 0 or high < 0),
-            interval,
-            Cell(f"{p:.3f}" if p >= 1e-3 else "<0.001", value=p),
-            Cell(line.basis),
-        ]
+        significance = Cell(f"{p:.3f}" if p >= 1e-3 else "<0.001", value=p)
+        return [mean._replace(bold=low > 0 or high < 0), interval, significance, Cell(line.basis)]
 
-    lines = [
-        [Cell(f"{comparison.rows[row]} {notes.marks([(comparison, row)])}".rstrip()), *cells(line)]
-        for row, line in found.items()
-    ]
+    placed = [(comparison, row) for row in found]
+    lines = [[notes.marked_name([(comparison, row)]), *cells(line)] for row, line in found.items()]
     bases = " ".join(line[-1].text for line in lines)
     remarks = {
         f"Intervals and p are corrected for {count} comparisons (Bonferroni).": count > 1,
@@ -141,13 +127,12 @@ def _table(
         "No record: with one seed an interval needs both runs' predictions.": "no record" in bases,
         "No pair: the two share no benchmark and seed with this metric.": "no pair" in bases,
     }
+    involved = [(comparison, row) for row, label in comparison.rows.items() if row in found or label == baseline]
     return Table(
         f"{metric.name} against {baseline}",
         f"{heading(metric)} minus that of {baseline}, paired by benchmark and seed",
         ["Method", "Difference", f"{CONFIDENCE:.0%} interval", "p", "Over"],
         lines,
-        [remark for remark, applies in remarks.items() if applies] + notes.caveats((comparison, row) for row in found),
-        notes.cautions(
-            (comparison, row) for row, label in comparison.rows.items() if row in found or label == baseline
-        ),
+        [remark for remark, applies in remarks.items() if applies] + notes.caveats(placed),
+        notes.cautions(involved),
     )

@@ -1,21 +1,22 @@
 """report.md, report.html, report.tex and a .tex for each table. Each escapes every value that its template prints."""
 
 import hashlib
+import os
 import re
 from base64 import b64encode
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from adapters.errors import AdaptersError
 from adapters.report.figures import Figure
-from adapters.report.layout import Section, Table, file_name
+from adapters.report.layout import Section, file_name
 from adapters.results.metrics import Metric
 
-COLUMN_CHARACTERS = 76  # what a paper's column holds in small type
-PAGE_LINES = 56
+LEDGER = ".report-files"  # the names that the last report wrote, which are all that the next may remove
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -35,60 +36,47 @@ _ESCAPING: dict[str, dict[str, Any]] = {
         "variable_start_string": "<<",
         "variable_end_string": ">>",
         "comment_start_string": "<#",
+        "comment_end_string": "#>",
     },
     "html": {"autoescape": True},
 }
 
 
 def render(sections: list[Section], figures: list[Figure], metrics: Sequence[Metric]) -> dict[str, bytes]:
+    """The files by name. Each table's name becomes that of its own file."""
     used = {"report"}
-    sections = [
-        section._replace(tables=[_named(table, section, used) for table in section.tables]) for section in sections
-    ]
+    tables = [(section, table) for section in sections for table in section.tables]
+    for section, table in tables:
+        words = table.name if table.name == section.title.lower() else f"{table.name} {section.title}"
+        table.name = file_name(words, used)
     script = files("adapters.report").joinpath("templates/tables.js").read_text(encoding="utf-8")
     digest = b64encode(hashlib.sha256(script.encode()).digest()).decode()  # the page may run this script alone
     values = {"sections": sections, "figures": figures, "metrics": metrics, "script": script, "script_digest": digest}
-    environments = {kind: _environment(escaping) for kind, escaping in _ESCAPING.items()}
-    texts = {
-        f"report.{kind}": each.get_template(f"report.{kind}.jinja").render(values)
-        for kind, each in environments.items()
-    }
-    alone = environments["tex"].get_template("table.tex.jinja")
-    texts |= {
-        f"{table.name}.tex": alone.render(section=each, table=table)
-        for each in sections
-        for table in each.tables
-        if table.lines
-    }
+    texts = {f"report.{kind}": _template("report", kind).render(values) for kind in _ESCAPING}
+    alone = _template("table", "tex")
+    texts |= {f"{table.name}.tex": alone.render(section=each, table=table) for each, table in tables if table.lines}
     pictures = {f"{each.name}.{kind}": getattr(each, kind) for each in figures for kind in ("pdf", "png")}
     return {name: text.encode() for name, text in texts.items()} | pictures
 
 
-def _named(table: Table, section: Section, used: set[str]) -> Table:
-    words = table.name if table.name == section.title.lower() else f"{table.name} {section.title}"
-    return replace(table, name=file_name(words, used))
+def replace_report(out: Path, contents: dict[str, bytes]) -> None:
+    if out.exists() and not out.is_dir():
+        raise AdaptersError(f"{out} is a file. Choose a folder as --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    ledger = out / LEDGER
+    earlier = set(ledger.read_text(errors="replace").splitlines()) if ledger.exists() else set()
+    present = set(os.listdir(out))
+    if foreign := sorted((present - earlier) & set(contents)):
+        raise AdaptersError(f"{out / foreign[0]} was not written by a report. Move it away, or choose another --out.")
+    for name in present & earlier:
+        (out / name).unlink()
+    ledger.write_text("".join(f"{name}\n" for name in contents))  # first, so that an interrupted report can be replaced
+    for name, content in contents.items():
+        (out / name).write_bytes(content)
 
 
-def _environment(escaping: dict[str, Any]) -> Environment:
-    environment = Environment(
-        loader=PackageLoader("adapters.report"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        **escaping,
-    )
+def _template(name: str, kind: str) -> Template:
+    options = {"undefined": StrictUndefined, "trim_blocks": True, "keep_trailing_newline": True} | _ESCAPING[kind]
+    environment = Environment(loader=PackageLoader("adapters.report"), **options)
     environment.filters["base64"] = lambda content: b64encode(content).decode()
-    environment.filters["pages"] = _pages
-    environment.tests["wide"] = _is_wide
-    return environment
-
-
-def _pages(lines: list[Any]) -> list[list[Any]]:
-    """A float cannot break across pages, so a long table becomes several of equal length."""
-    size = -(-len(lines) // -(-len(lines) // PAGE_LINES))
-    return [lines[start : start + size] for start in range(0, len(lines), size)]
-
-
-def _is_wide(table: Table) -> bool:
-    columns = zip(table.header, *table.lines, strict=True)
-    return sum(max(len(str(cell)) for cell in column) + 1 for column in columns) > COLUMN_CHARACTERS
+    return environment.get_template(f"{name}.{kind}.jinja")

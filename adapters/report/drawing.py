@@ -7,12 +7,12 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 import matplotlib.style
-import numpy as np
+import pandas as pd
+from boltons.iterutils import unique
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
-from numpy.typing import ArrayLike
 
 from adapters.report.choices import Size
 from adapters.report.labels import Label
@@ -63,18 +63,7 @@ _STYLE = {
     "savefig.dpi": 200,
 }
 
-
-class Line(NamedTuple):
-    x: ArrayLike
-    replicates: list[Any]  # for each x, its values over seeds
-
-    @property
-    def mean(self) -> np.ndarray:
-        return np.array([np.mean(values) for values in self.replicates])
-
-    @property
-    def spread(self) -> np.ndarray:
-        return np.array([np.std(values, ddof=1) if len(values) > 1 else 0 for values in self.replicates])
+Line = pd.DataFrame  # indexed by x, with a column for each seed
 
 
 class Panel(NamedTuple):
@@ -87,9 +76,10 @@ class Panel(NamedTuple):
         """Methods that train nothing, and lie so far behind that the others would have less than half of the axis."""
         if not any(label.trains for label in self.lines):
             return []
-        merits = {label: self.sign * line.mean for label, line in self.lines.items()}
-        kept = np.concatenate([merit for label, merit in merits.items() if label.trains or label.method == "norm"])
-        return [label for label, merit in merits.items() if merit.max() < kept.min() - max(np.ptp(kept), 1)]
+        merits = {label: self.sign * line.mean(axis=1) for label, line in self.lines.items()}
+        kept = pd.concat([merit for label, merit in merits.items() if label.trains or label.method == "norm"])
+        far_behind = kept.min() - max(kept.max() - kept.min(), 1)
+        return [label for label, merit in merits.items() if merit.max() < far_behind]
 
     @property
     def drawn(self) -> dict[Label, Line]:
@@ -98,10 +88,12 @@ class Panel(NamedTuple):
 
     @property
     def has_bands(self) -> bool:
-        return len(self.drawn) <= MOST_BANDS and any(line.spread.any() for line in self.drawn.values())
+        return len(self.drawn) <= MOST_BANDS and any(line.std(axis=1).any() for line in self.drawn.values())
 
 
 class Plot(NamedTuple):
+    kind: str  # begins its file's name
+    caption: str
     panels: list[Panel]
     columns: int
     x_label: str
@@ -128,15 +120,17 @@ def render(width: float, height: float, fill: Callable[[Figure], None]) -> tuple
 
 
 def draw(plot: Plot, colours: dict[str, str], size: Size) -> tuple[bytes, bytes]:
-    labels = list(dict.fromkeys(label for panel in plot.panels for label in panel.drawn))
+    labels = unique(label for panel in plot.panels for label in panel.drawn)
     if len({colours.get(label.method) for label in labels}) < len({label.method for label in labels}):
         colours = palette(label.method for label in labels)  # the report has more methods than colours
-    styles, names, (width, height) = _styles(labels, colours), [str(label) for label in labels], size
+    styles, names = _styles(labels, colours), [str(label) for label in labels]
+    width, height = size
     legend_columns = max(1, min(6, len(names), int(19 * width) // (max(map(len, names)) + 9)))
     columns = min(plot.columns, len(plot.panels), int(width / _NARROWEST_PANEL))
-    columns = 2 if (columns, plot.columns) == (3, 4) else columns  # a domain's four panels stay a block
+    if (columns, plot.columns) == (3, 4):
+        columns = 2  # a domain's four panels stay a block
     rows = math.ceil(len(plot.panels) / columns)
-    below = 0.15 * math.ceil(len(names) / legend_columns) + 0.45 + 0.6 * _long_ticks(plot)
+    below = 0.15 * math.ceil(len(names) / legend_columns) + (1.05 if _long_ticks(plot) else 0.45)
     height = height or min(TALLEST, rows * min(2.2, 0.85 * width / columns) + below)
 
     def fill(figure: Figure) -> None:
@@ -158,12 +152,12 @@ def _styles(labels: list[Label], colours: dict[str, str]) -> dict[Label, dict[st
     """Markers tell the variants of one method apart."""
     styles = {}
     for label in labels:
-        own = label.pan, label.detail
-        variants = ((other.pan, other.detail) for other in labels if other.method == label.method)
-        marked = list(dict.fromkeys(filter(any, variants)))
+        own = label.parts.others, label.detail
+        variants = unique((other.parts.others, other.detail) for other in labels if other.method == label.method)
+        marked = list(filter(any, variants))
         styles[label] = {
             "color": colours[label.method],
-            "linestyle": "-" if label.la else "--" if label.trains else ":",
+            "linestyle": "-" if label.parts.la else "--" if label.trains else ":",
             "marker": _MARKERS[marked.index(own) % len(_MARKERS)] if any(own) else "",
             "markerfacecolor": "white",
             "markeredgewidth": 0.7,
@@ -174,15 +168,17 @@ def _styles(labels: list[Label], colours: dict[str, str]) -> dict[Label, dict[st
 def _draw_panel(axes: Axes, panel: Panel, plot: Plot, styles: dict[Label, dict[str, Any]], ticks: int) -> None:
     bands = panel.has_bands
     for at, (label, line) in enumerate(panel.drawn.items()):
-        mean, every = line.mean, max(1, len(line.replicates) // 5)
-        style: dict[str, Any] = dict(styles[label], marker=styles[label]["marker"] or "." * (len(mean) == 1))
-        axes.plot(line.x, mean, markevery=(at % every, every), **style)  # staggered, so that markers show
+        mean, spread, every = line.mean(axis=1), line.std(axis=1).fillna(0), max(1, len(line) // 5)
+        style = dict(styles[label])
+        if len(line) == 1 and not style["marker"]:
+            style["marker"] = "."
+        axes.plot(line.index, mean, markevery=(at % every, every), **style)  # staggered, so that markers show
         if bands:
-            axes.fill_between(line.x, mean - line.spread, mean + line.spread, color=style["color"], alpha=0.12, lw=0)
+            axes.fill_between(line.index, mean - spread, mean + spread, color=style["color"], alpha=0.12, lw=0)
     if off_axis := panel.off_axis:
         low, high = axes.get_ylim()
         axes.set_ylim(low - 0.12 * len(off_axis) * (high - low), high)
-        means = {label: panel.lines[label].mean.mean() for label in off_axis}
+        means = {label: panel.lines[label].mean(axis=1).mean() for label in off_axis}
         text = "\n".join(f"{'↓' if mean < low else '↑'} {label} {mean:.1f}" for label, mean in means.items())
         axes.text(0.03, 0.02, text, transform=axes.transAxes, fontsize="small", color="#555555", va="bottom")
     axes.set_title(panel.title)
@@ -191,7 +187,7 @@ def _draw_panel(axes: Axes, panel: Panel, plot: Plot, styles: dict[Label, dict[s
         axes.set_xscale("log")
         axes.minorticks_off()
     if plot.ticks:
-        axes.set_xticks(list(plot.ticks), list(plot.ticks.values()), rotation=90 * _long_ticks(plot))
+        axes.set_xticks(list(plot.ticks), list(plot.ticks.values()), rotation=90 if _long_ticks(plot) else 0)
     else:
         axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=True))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

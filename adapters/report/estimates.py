@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, pvariance, stdev
+from statistics import fmean, stdev
 from typing import NamedTuple
 
+import numpy as np
 from scipy.special import stdtr, stdtrit
 
 CONFIDENCE = 0.95
@@ -50,7 +51,8 @@ class Estimate:
 
 def jackknife(strata: Sequence[Sequence[float]]) -> Uncertainty | None:
     """From a statistic with each group of each stratum left out in turn. Degrees of freedom are Satterthwaite's."""
-    parts = [((len(values) - 1) * pvariance(values), len(values) - 1) for values in strata if len(values) > 1]
-    if not (variance := sum(part for part, _ in parts)):
+    freedoms = np.array([len(values) - 1 for values in strata])
+    variances = freedoms * [np.var(values) for values in strata]
+    if not (variance := float(variances.sum())) > 0:  # or NaN, where the statistic needs some group
         return None
-    return Uncertainty(math.sqrt(variance), variance**2 / sum(part**2 / freedom for part, freedom in parts))
+    return Uncertainty(math.sqrt(variance), variance**2 / float((variances**2 / freedoms).sum()))

@@ -1,9 +1,13 @@
 """What must be equal for two results to be replicates: the setting they ran in, and the variant that ran."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from boltons.iterutils import bucketize
+
+from adapters.report.parts import idle_options
 from adapters.results.result import Result
 from adapters.studies.finished import Finished
 
@@ -11,7 +15,7 @@ Facts = dict[str, Any]
 T = TypeVar("T")
 
 EVAL_POINTS = 20
-LA_OPTIONS = ("tau", "alpha", "prior", "warmup")
+SETTING_COLUMNS = ("dataset", "severity", "cir", "scenario", "protocol")  # in the tables that programs read
 CONDITIONS = ("batch_size", "precision", "eval_points", "holdout_stats", "version")  # facts that every method has
 
 
@@ -32,14 +36,13 @@ def setting_of(result: Result) -> Facts:
 def variant_of(run: Finished) -> Facts:
     """The method and all that it ran with. Options that had no effect, such as τ without LA, are left out."""
     result = run.result
-    idle = LA_OPTIONS if result.options.get("logit_adjustment") is False else ()  # norm_alpha's α is its own
     usual_points = None if result.benchmark.settings.protocol == "authors" else EVAL_POINTS
     return {
         "method": result.method,
         "la": result.la,
-        "tuning": run.selection and run.selection.role,
+        "tuning": run.selection.role if run.selection else None,
         "file": result.method_digest,
-        **without(result.options, "seed", "compile", "logit_adjustment", *idle),
+        **without(result.options, "seed", "compile", *idle_options(result.options)),
         "calibration": result.calibration,
         "eval_points": result.run.eval_points or usual_points,
         "holdout_stats": result.run.holdout_stats,
@@ -55,13 +58,13 @@ def without(facts: Facts, *names: str) -> Facts:
 
 def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
     """Items with equal keys, in order of first appearance. A key is anything that JSON can hold."""
-    groups: dict[str, list[T]] = {}
-    for item in items:
-        groups.setdefault(json.dumps(key(item), sort_keys=True), []).append(item)
-    return list(groups.values())
+    return list(bucketize(items, lambda item: json.dumps(key(item), sort_keys=True)).values())
 
 
 def differing(many: Iterable[Facts]) -> list[str]:
     """The names that have several values. Where a name is absent, it has none."""
-    stated = grouped((fact for facts in many for fact in facts.items()), lambda fact: fact[0])
-    return [facts[0][0] for facts in stated if len(grouped(facts, lambda fact: fact[1])) > 1]
+    values = defaultdict(set)
+    for facts in many:
+        for name, value in facts.items():
+            values[name].add(json.dumps(value, sort_keys=True))
+    return [name for name in values if len(values[name]) > 1]

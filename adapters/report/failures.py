@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import streams
 from adapters.errors import AdaptersError
-from adapters.report.facts import grouped
-from adapters.report.labels import METHODS, phrase, printable
-from adapters.report.layout import Section, plural
+from adapters.report.facts import grouped, without
+from adapters.report.labels import METHODS, Label, phrase
+from adapters.report.layout import Section, plural, printable
+from adapters.report.parts import SWITCHES, Parts
 from adapters.results.result import RESULT, Result
 from adapters.results.spec import RunSpec
 from adapters.results.unfinished import ERROR_FILE, STATUS, UNFINISHED, Status
@@ -25,6 +26,7 @@ class Loss(NamedTuple):
     status: Status | None  # of the first
     folder: Path
     is_for_readers: bool  # or else only for the one who ran them
+    spoilt: Sequence[Finished] = ()  # the finished runs that differ from a failed one only in their seeds
 
     @property
     def advice(self) -> str:
@@ -38,16 +40,16 @@ class Loss(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    runs: list[Finished]  # without those that have a failed fellow
+    runs: list[Finished]  # without the spoilt ones
     losses: list[Loss]
 
     @classmethod
     def of(cls, folder: Path) -> "Survey":
         runs = read_finished(folder)
-        losses, spoilt = losses_below(folder, runs)
-        if len(spoilt) == len(runs):
+        losses = losses_below(folder, runs)
+        if not (sound := [run for run in runs if not any(run in loss.spoilt for loss in losses)]):
             raise AdaptersError("\n".join(loss.advice for loss in losses))
-        return cls([run for run in runs if run not in spoilt], losses)
+        return cls(sound, losses)
 
     def annotate(self, section: Section, example: Result | None = None) -> Section:
         """`example` is a result of the section's setting. The leaderboard has none, as it spans them all."""
@@ -59,26 +61,26 @@ class Survey:
         return section
 
 
-def losses_below(folder: Path, runs: Sequence[Finished]) -> tuple[list[Loss], set[Finished]]:
-    """With the finished runs that differ from a failed one only in their seeds."""
+def losses_below(folder: Path, runs: Sequence[Finished]) -> list[Loss]:
     places = {path.parents[1] for path in outside_trials(folder, STATUS)}
     found = [(place, status) for place in sorted(places) if (status := Status.read(place))]
-    found = [(place, status) for place, status in found if not any(_made_good(place, status, run) for run in runs)]
-    losses, spoilt = list(_of_older_sweeps(folder)), set[Finished]()
-    for group in grouped(found, lambda pair: [_variant(pair[1].run), _setting(pair[1].settings), bool(pair[1].error)]):
-        place, status = group[0]
-        fellows = [run for run in runs if status.settings and _are_fellows(status, run.result)]
-        diverged = all("not finite" in (each.error or "") for _, each in group)
-        fate = "diverged" if diverged else "failed" if status.error else "did not finish"
-        total = len({*(where for where, _ in group), *(run.folder for run in fellows)})
-        seeds = ", ".join(str(each.run.seed) for _, each in group)
-        where = f" on {status.settings.model_copy(update={'seed': 0}).slug}" if status.settings else ""
-        sentence = f"{_name(status.run)}{where}: {len(group)} of {plural(total, 'run')} {fate} (seed {seeds})"
-        if status.error:
-            spoilt.update(fellows)
-        sentence += ", so it is left out." if status.error and (fellows or diverged) else "."
-        losses.append(Loss(printable(sentence), status, place, bool(fellows or diverged)))
-    return losses, spoilt
+    lost = [(place, status) for place, status in found if not any(_made_good(place, status, run) for run in runs)]
+    rows = grouped(lost, lambda pair: [_variant(pair[1].run), _setting(pair[1].settings), bool(pair[1].error)])
+    return [*_of_older_sweeps(folder), *(_loss(dict(row), runs) for row in rows)]
+
+
+def _loss(lost: dict[Path, Status], runs: Sequence[Finished]) -> Loss:
+    place, status = next(iter(lost.items()))
+    fellows = [run for run in runs if status.settings and _are_fellows(status, run.result)]
+    diverged = all("not finite" in (each.error or "") for each in lost.values())
+    fate = "diverged" if diverged else "failed" if status.error else "did not finish"
+    total = len({*lost, *(run.folder for run in fellows)})
+    seeds = ", ".join(str(each.run.seed) for each in lost.values())
+    where = f" on {status.settings.model_copy(update={'seed': 0}).slug}" if status.settings else ""
+    sentence = f"{_label(status.run)}{where}: {len(lost)} of {plural(total, 'run')} {fate} (seed {seeds})"
+    is_for_readers = diverged or bool(fellows)
+    sentence += ", so it is left out." if status.error and is_for_readers else "."
+    return Loss(printable(sentence), status, place, is_for_readers, fellows if status.error else ())
 
 
 def _of_older_sweeps(folder: Path) -> Iterator[Loss]:
@@ -93,17 +95,13 @@ def _made_good(place: Path, status: Status, run: Finished) -> bool:
     """Whether the same run has finished in another folder."""
     result = run.result
     same_benchmark = not status.settings or status.settings.seed == result.benchmark.settings.seed
-    return (
-        status.run.seed == result.run.seed and same_benchmark and run.folder != place and _are_fellows(status, result)
-    )
+    same_seeds = same_benchmark and status.run.seed == result.run.seed
+    return same_seeds and run.folder != place and _are_fellows(status, result)
 
 
 def _are_fellows(status: Status, result: Result) -> bool:
-    return (
-        status.run.method == result.run.method
-        and _variant(status.run) == _variant(result.run)
-        and _same_setting(status, result)
-    )
+    same_method = status.run.method == result.run.method  # the cheap test first, as a sweep has many runs
+    return same_method and _variant(status.run) == _variant(result.run) and _same_setting(status, result)
 
 
 def _same_setting(status: Status, result: Result) -> bool:
@@ -118,7 +116,7 @@ def _setting(settings: streams.Settings | None) -> dict[str, Any] | None:
     return settings.model_dump(mode="json", exclude={"seed", "layout"}) if settings else None
 
 
-def _name(spec: RunSpec) -> str:
+def _label(spec: RunSpec) -> Label:
     method = METHODS.get(spec.method, spec.method.rpartition(":")[2])
-    options = ", ".join(phrase(*option) for option in spec.options.items())
-    return method + (" + LA" if spec.la else "") + (f" ({options})" if options else "")
+    options = ", ".join(phrase(*option) for option in without(spec.options, *SWITCHES).items())
+    return Label(method, Parts.of(spec.la, spec.options), options)

@@ -5,7 +5,11 @@ from collections import defaultdict
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from boltons.iterutils import flatten, unique
+
 from adapters.report.facts import CONDITIONS, EVAL_POINTS, Facts, differing, grouped, without
+from adapters.report.layout import printable
+from adapters.report.parts import Parts
 from adapters.report.rows import Row
 from adapters.results.metrics import Metric
 from adapters.results.result import Result
@@ -25,16 +29,16 @@ _DIGESTS = ("file", "content", "digest", "source", "code")
 
 class Label(NamedTuple):
     method: str
-    la: bool
-    detail: str  # what sets this variant apart from the others
+    parts: Parts
+    detail: str = ""  # what sets this variant apart from the others
     trains: bool = True
-    pan: bool = False  # whether prior-adjusted normalisation is added to it
     shown: str = ""  # the user's name for it
     method_shown: str = ""  # and for its method
 
     @property
     def full(self) -> str:
-        return self.method + " + LA" * self.la + " + pan" * self.pan + (f" ({self.detail})" if self.detail else "")
+        name = f"{self.method}{self.parts}"
+        return f"{name} ({self.detail})" if self.detail else name
 
     @property
     def family(self) -> str:
@@ -46,12 +50,8 @@ class Label(NamedTuple):
 
 def heading(metric: Metric) -> str:
     arrow = {"higher": " ↑", "lower": " ↓", None: ""}[metric.better]
-    return printable(metric.title + f" ({metric.unit})" * bool(metric.unit) + arrow)
-
-
-def printable(text: str) -> str:
-    """A line break or an escape character would be markup in one format or another."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    unit = f" ({metric.unit})" if metric.unit else ""
+    return printable(metric.title + unit + arrow)
 
 
 def phrase(name: str, value: Any) -> str:
@@ -68,10 +68,6 @@ def phrase(name: str, value: Any) -> str:
     return printable(f"{SYMBOLS.get(name, name)}={'none' if value is None else value}")
 
 
-def method_name(result: Result) -> str:
-    return printable(result.method if result.method_digest else METHODS.get(result.method, result.method))
-
-
 def model_name(result: Result) -> str:
     """Without the folder and file of a factory, which mean nothing to a reader."""
     return printable(PurePath(str(result.model["name"])).name.rpartition(":")[2])
@@ -84,44 +80,49 @@ def rank(result: Result) -> tuple[int, str]:
 
 
 def kind_of(row: Row) -> Label:
-    """What rows share that differ only in LA or in options. pan brings its own calibration, so it is a kind apart."""
-    return Label(method_name(row.first), la=False, detail="", pan=row.given.get("pan") is True)
+    """What rows share that differ only in LA or in options. Other parts bring options and calibration of their own."""
+    result = row.first
+    method = result.method if result.method_digest else METHODS.get(result.method, result.method)
+    return Label(printable(method), row.parts._replace(la=False))
 
 
 def label_rows(groups: list[list[Row]], ignored: str | None = None) -> dict[Row, Label]:
     """Each row names what varies among its method's rows in any one group, unless it has the default there."""
-    conditions = dict.fromkeys(n for rows in groups for n in differing(row.variant for row in rows) if n in CONDITIONS)
-    varied: dict[Label, dict[str, None]] = defaultdict(dict)
-    for peers in (peers for rows in groups for peers in grouped(rows, kind_of)):
-        varied[kind_of(peers[0])] |= dict.fromkeys(differing(row.given for row in peers))
-    untuned = {(kind_of(row), row.first.la) for rows in groups for row in rows if not row.selection}
+    conditions: list[str] = []
+    varied: dict[Label, list[str]] = defaultdict(list)
+    for rows in groups:
+        conditions += [name for name in differing(row.variant for row in rows) if name in CONDITIONS]
+        for peers in grouped(rows, kind_of):
+            varied[kind_of(peers[0])] += differing(row.given for row in peers)
+    untuned = {(kind_of(row), row.parts) for row in flatten(groups) if not row.selection}
 
     def label(row: Row, also: list[str]) -> Label:
-        kind, role = kind_of(row), row.variant["tuning"]
-        own = [name for name in varied[kind] if name in {*row.chosen, "file", "calibration"} & set(row.given)]
-        shown = own + [name for name in conditions if row.variant[name] not in (None, USUAL.get(name))] + also
-        shown += ["sampled"] if row.variant["sampled"] else []
-        parts = [phrase(name, row.variant.get(name)) for name in dict.fromkeys(shown) if name != ignored]
-        parts += [role] * bool(role and (role != "tuned" or (kind, row.first.la) in untuned))
-        parts += [NEVER_BEGAN] if row.never_adjusts else []
-        return kind._replace(la=row.first.la, detail=", ".join(parts), trains=row.trains)
+        kind = kind_of(row)
+        names = [name for name in varied[kind] if name in {*row.chosen, "file", "calibration"} & set(row.given)]
+        names += [name for name in conditions if row.variant[name] not in (None, USUAL.get(name))] + also
+        if row.variant["sampled"]:
+            names.append("sampled")
+        details = [phrase(name, row.variant.get(name)) for name in unique(names) if name != ignored]
+        if row.tuning and (row.tuning != "tuned" or (kind, row.parts) in untuned):
+            details.append(row.tuning)
+        if row.never_adjusts:
+            details.append(NEVER_BEGAN)
+        return Label(kind.method, row.parts, ", ".join(details), row.trains)
 
-    labels: dict[Row, Label] = {}
-    for alike in (alike for rows in groups for alike in grouped(rows, lambda row: label(row, []).full)):
-        names = dict.fromkeys(name for row in alike for name in row.variant)
-        rest = differing(names | row.variant for row in alike)
-        # Other code may have other defaults, and is then the shorter way to tell them apart.
-        codes = len({row.variant["code"] for row in alike}) == len(alike) > 1
-        labels |= {row: label(row, ["code"] if codes else rest) for row in alike}
-    return {row: labels[row] for rows in groups for row in rows}
+    labels = {row: label(row, []) for row in flatten(groups)}
+    for rows in groups:
+        for alike in grouped(rows, lambda row: labels[row].full):
+            # Other code may have other defaults, and is then the shorter way to tell them apart.
+            by_code = len({row.variant["code"] for row in alike}) == len(alike) > 1
+            rest = ["code"] if by_code else differing(_filled([row.variant for row in alike]))
+            labels.update({row: label(row, rest) for row in alike})
+    return labels
 
 
 def titles(settings: list[tuple[Facts, Result]]) -> list[str]:
     """The headline of each setting and, where several share one, what differs among them."""
     headlines = [_headline(*pair) for pair in settings]
-    facts = [_flat(setting) for setting, _ in settings]
-    names = dict.fromkeys(name for each in facts for name in each)  # a setting at its default may be absent
-    facts = [names | each for each in facts]
+    facts = _filled([without(setting, "model") | setting["model"] for setting, _ in settings])
     # These mostly repeat what the domains that were run say, so they are the last resort.
     return _told_apart(_told_apart(headlines, [without(each, "built_domains", "source") for each in facts]), facts)
 
@@ -134,17 +135,23 @@ def _told_apart(names: list[str], facts: list[Facts]) -> list[str]:
     return longer
 
 
-def _flat(setting: Facts) -> Facts:
-    return without(setting, "model") | setting["model"]
+def _filled(many: list[Facts]) -> list[Facts]:
+    """With None for a name that only others have, as a setting at its default may be absent."""
+    blank = dict.fromkeys(name for facts in many for name in facts)
+    return [blank | facts for facts in many]
 
 
 def _headline(setting: Facts, result: Result) -> str:
     settings = result.benchmark.settings
-    parts = [printable(settings.record.title or settings.record.name), *filter(None, [settings.base])]
-    parts += [f"severity {settings.severity}"] * settings.corrupted
-    parts += [f"CIR {setting['cir']:g}"] if setting.get("cir") else []
-    parts += [f"{len(settings.classes)} chosen classes"] * bool(settings.classes)
-    parts += [settings.class_set] if settings.class_set else ["related classes"] * settings.related
-    parts += [settings.scenario] * (settings.scenario != "paper")
-    parts += ["authors' protocol"] * (settings.protocol == "authors")
-    return ", ".join([*parts, model_name(result)])
+    words = [
+        printable(settings.record.title or settings.record.name),
+        settings.base,
+        f"severity {settings.severity}" if settings.corrupted else "",
+        f"CIR {setting['cir']:g}" if setting.get("cir") else "",
+        f"{len(settings.classes)} chosen classes" if settings.classes else "",
+        settings.class_set or ("related classes" if settings.related else ""),
+        settings.scenario if settings.scenario != "paper" else "",
+        "authors' protocol" if settings.protocol == "authors" else "",
+        model_name(result),
+    ]
+    return ", ".join(filter(None, words))

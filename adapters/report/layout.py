@@ -1,11 +1,15 @@
 """What a report says, as plain text that each format escapes for itself."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rich.cells import cell_len
+
 MISSING = "–"
+_MOST_NAMED = 3
 
 
 class Cell(NamedTuple):
@@ -18,6 +22,9 @@ class Cell(NamedTuple):
         return f"{self.text} {self.aside}".rstrip()
 
 
+Column = tuple[str, list[Cell]]  # its heading and its cells
+
+
 @dataclass
 class Table:
     name: str  # of its file and its LaTeX label
@@ -27,6 +34,11 @@ class Table:
     notes: list[str] = field(default_factory=list)  # what any reader must know
     advice: list[str] = field(default_factory=list)  # for the one who ran it, so never in a paper
 
+    @property
+    def widths(self) -> list[int]:
+        """Of each column, in a terminal's cells."""
+        return [max(cell_len(str(cell)) for cell in column) for column in zip(self.header, *self.lines, strict=True)]
+
 
 class Section(NamedTuple):
     title: str
@@ -34,29 +46,42 @@ class Section(NamedTuple):
     tables: list[Table]
 
 
+def printable(text: str) -> str:
+    """A line break or an escape character would be markup in one format or another."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def number(value: float | None, digits: int, aside: str = "") -> Cell:
-    return Cell(MISSING) if value is None else Cell(f"{value:z.{digits}f}".replace("-", "−"), aside, value)
+    if value is None or math.isnan(value):
+        return Cell(MISSING)
+    return Cell(f"{value:z.{digits}f}".replace("-", "−"), aside, value)
 
 
 def signed(value: float, digits: int = 2) -> str:
     return f"{value:+z.{digits}f}".replace("-", "−")
 
 
-def with_best(lines: list[list[Cell]], signs: Sequence[int]) -> list[list[Cell]]:
-    """Each column's best in bold, with all that print the same. A sign of 0 leaves its column alone."""
+def with_best(column: list[Cell], sign: int) -> list[Cell]:
+    """The best in bold, with all that print the same. A sign of 0 says that none is best."""
+    values = {cell.text: sign * cell.value for cell in column if cell.value is not None}
+    if not sign or len(values) < 2:
+        return column
+    best = max(values, key=values.__getitem__)
+    return [cell._replace(bold=cell.text == best) for cell in column]
 
-    def marked(column: Sequence[Cell], sign: int) -> Sequence[Cell]:
-        known = [cell for cell in column if cell.value is not None]
-        if not sign or len({cell.text for cell in known}) < 2:
-            return column
-        best = max(known, key=lambda cell: sign * (cell.value or 0))
-        return [cell._replace(bold=cell.text == best.text) for cell in column]
 
-    return [list(line) for line in zip(*map(marked, zip(*lines, strict=True), signs), strict=True)]
+def table_of(name: str, caption: str, columns: Sequence[Column], notes: Iterable[str] = ()) -> Table:
+    lines = zip(*(cells for _, cells in columns), strict=True)
+    return Table(name, caption, [title for title, _ in columns], list(map(list, lines)), list(notes))
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def first_few(names: Sequence[str], separator: str) -> str:
+    few, rest = separator.join(names[:_MOST_NAMED]), names[_MOST_NAMED:]
+    return f"{few} and {len(rest)} more" if rest else few
 
 
 def file_name(title: str, used: set[str]) -> str:
@@ -64,6 +89,7 @@ def file_name(title: str, used: set[str]) -> str:
     name = stem = "-".join(re.findall(r"\d+\.\d+|[a-z0-9]+", title.lower()))[:120].rstrip("-.")
     count = 1
     while name in used:
-        name = f"{stem}-{(count := count + 1)}"
+        count += 1
+        name = f"{stem}-{count}"
     used.add(name)
     return name

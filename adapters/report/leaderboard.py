@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
+from boltons.iterutils import unique
 
 from adapters.report import notes
 from adapters.report.comparisons import Comparison
 from adapters.report.facts import grouped
-from adapters.report.labels import Label, heading, printable
-from adapters.report.layout import Cell, Section, Table, number, plural, with_best
+from adapters.report.labels import heading
+from adapters.report.layout import Column, Section, first_few, number, plural, printable, table_of, with_best
 from adapters.report.rows import Replicate, Row
 from adapters.report.tables import companions
 from adapters.results.metrics import METRICS, Metric
-
-_MOST_NAMED = 3  # settings, in the caption
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,13 @@ class Leaderboard:
     metric: Metric
 
     @cached_property
-    def entrants(self) -> dict[Label, list[Row]]:
-        """Those with a score in every setting, since ranks in different fields do not compare."""
-        rows = [
-            {label: row for row, label in each.rows.items() if row.estimate(self.metric).values}
+    def entrants(self) -> dict[str, list[Row]]:
+        """By name, those with a score in every setting, since ranks in different fields do not compare."""
+        fields = [
+            {str(label): row for row, label in each.rows.items() if row.estimate(self.metric).values}
             for each in self.comparisons
         ]
-        return {label: [each[label] for each in rows] for label in rows[0] if all(label in each for each in rows)}
+        return {name: [field[name] for field in fields] for name in fields[0] if all(name in field for field in fields)}
 
     @cached_property
     def ranks(self) -> pd.Series:
@@ -47,34 +46,20 @@ class Leaderboard:
             for at, comparison in enumerate(self.comparisons)
             for domain in comparison.domains
         }
-        return pd.DataFrame(scores, index=[str(label) for label in self.entrants], dtype=float)
+        return pd.DataFrame(scores, index=list(self.entrants), dtype=float)
 
     def means(self, metric: Metric) -> pd.Series:
         return _over_settings(self.cases(metric))
 
     def section(self) -> Section:
-        table = Table("leaderboard", self._caption(), ["Method"], [], list(self._notes()), list(self._advice()))
-        if self.entrants:
-            columns = [column for column in self._columns() if column[1].notna().any()]
-            placed = {
-                str(label): list(zip(self.comparisons, rows, strict=True)) for label, rows in self.entrants.items()
-            }
-            lines = [
-                [
-                    Cell(f"{name} {notes.marks(placed[name])}".rstrip()),
-                    *(
-                        number(None if pd.isna(values[name]) else values[name], digits)
-                        for _, values, digits, _ in columns
-                    ),
-                ]
-                for name in self.ranks.index
-            ]
-            table.header += [title for title, *_ in columns]
-            table.lines = with_best(lines, [0, *(sign for *_, sign in columns)])
-            if "ms" in table.header:
-                table.caption += "; milliseconds" + " and forward plus backward passes" * ("Passes" in table.header)
-                table.caption += " per step"
-        return Section("Leaderboard", self._description(), [table])
+        columns = list(self._columns()) if self.entrants else []
+        caption = self._caption([title for title, _ in columns])
+        table = table_of("leaderboard", caption, columns, self._notes())
+        table.advice += self._advice()
+        description = first_few([comparison.title for comparison in self.comparisons], "; ") + "."
+        if len(self.comparisons) == 1:
+            description += f" {notes.identity(self.comparisons[0])}"
+        return Section("Leaderboard", description, [table])
 
     @cached_property
     def _seeds(self) -> list[set[Replicate]]:
@@ -83,78 +68,67 @@ class Leaderboard:
         return [set.intersection(*(set(row.replicates) for row in rows)) for rows in by_setting]
 
     @property
-    def _placed(self) -> list[notes.Placed]:
-        return [pair for rows in self.entrants.values() for pair in zip(self.comparisons, rows, strict=True)]
-
-    @property
     def _case_count(self) -> int:
         return sum(len(comparison.domains) for comparison in self.comparisons)
 
-    def _columns(self) -> Iterator[tuple[str, pd.Series, int, int]]:
+    def _placed(self, *names: str) -> list[notes.Placed]:
+        return [pair for name in names for pair in zip(self.comparisons, self.entrants[name], strict=True)]
+
+    def _columns(self) -> Iterator[Column]:
+        names = self.ranks.index
+        yield "Method", [notes.marked_name(self._placed(name)) for name in names]
+        for title, values, digits, sign in self._scores():
+            if values.notna().any():
+                yield title, with_best([number(values[name], digits) for name in names], sign)
+
+    def _scores(self) -> Iterator[tuple[str, pd.Series, int, int]]:
         """Title, values, digits, and the sign that makes more better."""
         yield "Rank", self.ranks, 1, -1
-        online, *others = companions(self.metric)
-        for metric in (self.metric, online):
-            yield metric.title, self.means(metric), metric.digits, metric.sign
-            if self._case_count > 1:
+        companion, *others = companions(self.metric)
+        for metric in (self.metric, companion, *others):
+            yield metric.title, self.means(metric), metric.digits, metric.direction
+            if self._case_count > 1 and metric in (self.metric, companion):
                 worst = metric.sign * (metric.sign * self.cases(metric)).min(axis=1, skipna=False)
                 yield "worst", worst, metric.digits, metric.sign
-        for metric in others:
-            yield metric.title, self.means(metric), metric.digits, metric.sign if metric.better else 0
         milliseconds = 1000 * self.means(METRICS["seconds"])
-        yield "ms", milliseconds, int(milliseconds.min() < 10), 0
+        yield "ms", milliseconds, 1 if milliseconds.min() < 10 else 0, 0
         yield "Passes", self.means(METRICS["passes"]), 1, 0
 
-    def _caption(self) -> str:
-        if self._case_count == 1:
-            return f"Rank by {heading(self.metric)}"
-        cases = plural(self._case_count, "domain") + f" in {len(self.comparisons)} settings" * (
-            len(self.comparisons) > 1
-        )
-        return f"Mean rank by {heading(self.metric)}, and mean and worst scores, over {cases}"
-
-    def _description(self) -> str:
-        if len(self.comparisons) == 1:
-            return f"{self.comparisons[0].title}. {notes.identity(self.comparisons[0])}"
-        titles = [comparison.title for comparison in self.comparisons]
-        return (
-            "; ".join(titles[:_MOST_NAMED])
-            + f"; and {len(titles) - _MOST_NAMED} more" * (len(titles) > _MOST_NAMED)
-            + "."
-        )
+    def _caption(self, header: list[str]) -> str:
+        caption = f"Rank by {heading(self.metric)}"
+        if self._case_count > 1:
+            settings = f" in {len(self.comparisons)} settings" if len(self.comparisons) > 1 else ""
+            cases = plural(self._case_count, "domain") + settings
+            caption = f"Mean rank by {heading(self.metric)}, and mean and worst scores, over {cases}"
+        costs = "milliseconds and forward plus backward passes" if "Passes" in header else "milliseconds"
+        return f"{caption}; {costs} per step" if "ms" in header else caption
 
     def _notes(self) -> Iterator[str]:
-        yield from notes.caveats(self._placed)
-        everyone = [row for rows in self.entrants.values() for row in rows]
-        roles = {str(label): {row.variant["tuning"] for row in rows} for label, rows in self.entrants.items()}
-        tuned = [name for name, own in roles.items() if own == {"tuned"}]
-        if len(others := [name for name in roles if name not in tuned]) < len(tuned):
-            yield f"Tuned on validation domains: all{' but ' * bool(others)}{' and '.join(others)}."
+        placed = self._placed(*self.entrants)
+        yield from notes.caveats(placed)
+        tuned = [name for name, rows in self.entrants.items() if all(row.tuning == "tuned" for row in rows)]
+        others = [name for name in self.entrants if name not in tuned]
+        if len(others) < len(tuned):
+            exceptions = f" but {' and '.join(others)}" if others else ""
+            yield f"Tuned on validation domains: all{exceptions}."
         elif tuned:
             yield f"Tuned on validation domains: {'; '.join(tuned)}."
         if not all(self._seeds):
             yield "In some setting the methods share no seed, so they are ranked on different benchmarks."
-        elif any(
-            len(row.runs) > len(seeds)
-            for rows in self.entrants.values()
-            for row, seeds in zip(rows, self._seeds, strict=True)
-        ):
+        elif any(set(row.replicates) != self._seeds[self.comparisons.index(setting)] for setting, row in placed):
             yield "Only the seeds that all methods share count here."
-        if edited := [str(label) for label, rows in self.entrants.items() if _code_differs(rows)]:
+        if edited := [name for name, rows in self.entrants.items() if _code_differs(rows)]:
             yield f"The code differs between settings for {'; '.join(edited)}."
-        machines = {
-            (each.environment.get("device"), each.environment.get("threads"))
-            for row in everyone
-            for each in row.results
-        }
+        environments = [result.environment for _, row in placed for result in row.results]
+        machines = {(each.get("device"), each.get("threads")) for each in environments}
         if len(machines) > 1 and self.means(METRICS["seconds"]).notna().any():
             yield "Times come from different devices or thread counts."
 
     def _advice(self) -> Iterator[str]:
-        yield from notes.cautions(self._placed)
-        labels = dict.fromkeys(label for each in self.comparisons for label in each.rows.values())
-        if names := "; ".join(str(label) for label in labels if label not in self.entrants):
-            yield printable(f"Not ranked, for want of {self.metric.title} in some setting: {names}.")
+        yield from notes.cautions(self._placed(*self.entrants))
+        names = unique(str(label) for comparison in self.comparisons for label in comparison.rows.values())
+        if unranked := "; ".join(name for name in names if name not in self.entrants):
+            yield printable(f"Not ranked, for want of {self.metric.title} in some setting: {unranked}.")
 
 
 def _over_settings(cases: pd.DataFrame) -> pd.Series:

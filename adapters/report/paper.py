@@ -8,6 +8,7 @@ from importlib.resources import files
 
 import streams
 from adapters.report.labels import USUAL
+from adapters.report.parts import SWITCHES
 from adapters.report.rows import Row
 from adapters.results.result import Result
 
@@ -18,7 +19,7 @@ CREDIT = (
 Published = dict[tuple[str, str | None], float]  # by metric and domain; the domain None is the average
 
 _BATCH_SIZES = {"imagenet_c": 64, "cifar100_c": 200, "domainnet126": 128}
-_OPTIONS = USUAL | {"eval_points": None, "file": None, "tuning": None, "pan": False, "tau": 1, "alpha": 0.1}
+_OPTIONS = USUAL | {"eval_points": None, "file": None, "tuning": None, "tau": 1, "alpha": 0.1}
 _KEY = ("dataset", "model", "severity", "cir", "method", "prior")
 
 
@@ -29,7 +30,8 @@ def published(row: Row) -> Published:
         return {}
     theirs = streams.Settings.parse(dataset=settings.dataset, protocol="authors")
     cir = settings.cir if settings.select == "authors" else None
-    cir = theirs.cir if settings.class_set and settings.class_set == theirs.named_set else cir
+    if settings.class_set and settings.class_set == theirs.named_set:
+        cir = theirs.cir
     severity = settings.severity if settings.corrupted else ""
     key = settings.dataset, result.model["name"], severity, cir, result.method, row.variant.get("prior", "")
     figures = _figures().get(tuple(map(str, key)))
@@ -37,7 +39,7 @@ def published(row: Row) -> Published:
     standard = benchmark.origin == "released" and not benchmark.nonstandard and settings.oversample == theirs.oversample
     if not (figures and standard and _their_method(row)):
         return {}
-    wanted = {*result.domains, *([None] if set(result.domains) == set(theirs.domain_names) else [])}
+    wanted = {*result.domains, None} if set(result.domains) == set(theirs.domain_names) else set(result.domains)
     return {(metric, domain): figure for (metric, domain), figure in figures.items() if domain in wanted}
 
 
@@ -52,8 +54,8 @@ def notes(result: Result) -> Iterator[str]:
 def _their_method(row: Row) -> bool:
     """A method's own defaults cannot be known without torch, so setting one at all counts as a departure."""
     theirs = _OPTIONS | {"batch_size": _BATCH_SIZES[row.first.benchmark.settings.dataset]}
-    departures = (row.chosen & set(row.variant)) - {*theirs, "prior", "variant"}
-    if row.trains and row.variant.get("variant") != "authors":
+    departures = (row.chosen & set(row.variant)) - {*theirs, *SWITCHES, "prior", "variant"}
+    if row.parts.others or (row.trains and row.variant.get("variant") != "authors"):
         return False
     return not departures and all(row.variant.get(name, value) == value for name, value in theirs.items())
 

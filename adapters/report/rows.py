@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from boltons.iterutils import unique
+
 from adapters.report.estimates import Estimate
 from adapters.report.facts import Facts, variant_of, without
+from adapters.report.parts import Parts
 from adapters.results.metrics import METRICS, Metric
 from adapters.results.reading import steps_of
 from adapters.results.result import Result
@@ -58,19 +61,29 @@ class Row:
     @cached_property
     def given(self) -> Facts:
         """The variant, without what tuning was free to choose."""
-        return without(self.variant, *(self.selection.axes - {"batch_size"} if self.selection else ()))
+        searched = self.selection.axes - {"batch_size"} if self.selection else set()
+        return without(self.variant, *searched)
+
+    @property
+    def parts(self) -> Parts:
+        return Parts.of(self.first.la, self.given)
+
+    @property
+    def tuning(self) -> str | None:
+        return self.variant["tuning"]
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for result in self.results for note in result.notes))
+        return unique(note for result in self.results for note in result.notes)
 
     @property
     def is_norm(self) -> bool:
-        return self.first.method == "norm" and not self.first.method_digest
+        return self.first.method == "norm" and not self.first.method_digest and self.parts == Parts()
 
     @property
     def trains(self) -> bool:
-        return "logit_adjustment" in self.first.options
+        """Whether it has the options of a `Learner`'s optimiser."""
+        return {"optimizer", "lr", "momentum", "nesterov"} <= self.first.options.keys()
 
     @property
     def hardly_updates(self) -> bool:
@@ -98,7 +111,7 @@ class Row:
         """LA is on, but every stream ends within its warm-up. Without resets the steps add up."""
         steps = [steps_of(domain) for domain in self.first.domains.values()]
         continues = self.first.benchmark.settings.scenario in ("continual", "gradual")
-        return self.first.la and self.variant["warmup"] >= (sum(steps) if continues else max(steps))
+        return self.parts.la and self.variant["warmup"] >= (sum(steps) if continues else max(steps))
 
     def estimate(self, metric: Metric, domain: str | None = None, among: Collection[Replicate] = ()) -> Estimate:
         """It has no values unless every run has one, so that it is never over fewer seeds than its row says."""
@@ -106,7 +119,8 @@ class Row:
         return Estimate([score for replicate, score in scores.items() if not among or replicate in among])
 
     def mean(self, metric: Metric, domain: str | None = None, among: Collection[Replicate] = ()) -> float | None:
-        return estimate.mean if (estimate := self.estimate(metric, domain, among)).values else None
+        estimate = self.estimate(metric, domain, among)
+        return estimate.mean if estimate.values else None
 
     def minus(self, other: "Row", metric: Metric, domain: str | None = None) -> Estimate | None:
         """The paired difference, over the replicates that both rows have."""

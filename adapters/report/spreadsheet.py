@@ -6,10 +6,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from boltons.iterutils import unique
+
 from adapters.report import paper
 from adapters.report.comparisons import Comparison
-from adapters.report.facts import CONDITIONS, without
-from adapters.report.labels import printable
+from adapters.report.facts import CONDITIONS, SETTING_COLUMNS, without
+from adapters.report.layout import printable
 from adapters.report.rows import Row
 from adapters.results.metrics import METRICS, Metric
 from adapters.results.result import Scores
@@ -18,12 +20,12 @@ _OWN_COLUMNS = ("method", "la", "tuning", "sampled", *CONDITIONS, "code")
 
 
 def render(comparisons: list[Comparison], metrics: Sequence[Metric]) -> bytes:
-    every = list(dict.fromkeys([*(METRICS[name] for name in Scores.model_fields if name in METRICS), *metrics]))
-    compared = list(dict.fromkeys([METRICS["all_acc"], METRICS["pear"], *metrics]))
+    every = unique([*(METRICS[name] for name in Scores.model_fields if name in METRICS), *metrics])
+    compared = unique([METRICS["all_acc"], METRICS["pear"], *metrics])
     lines = [
         _line(each, row, domain, every, compared)
         for each in comparisons
-        for row in dict.fromkeys(other for shown in each.rows for other in (shown, each.untuned(shown)) if other)
+        for row in unique(other for shown in each.rows for other in (shown, each.untuned(shown)) if other)
         for domain in [*each.domains, None]
     ]
     text = io.StringIO()
@@ -39,7 +41,7 @@ def _line(
     settings = row.first.benchmark.settings
     line = {
         "setting": comparison.title,
-        **{name: getattr(settings, name) for name in ("dataset", "severity", "cir", "scenario", "protocol")},
+        **{name: getattr(settings, name) for name in SETTING_COLUMNS},
         "origin": comparison.setting["origin"],
         "nonstandard": "; ".join(comparison.setting["nonstandard"]),
         "model": row.first.model["name"],
@@ -57,13 +59,13 @@ def _line(
     for metric in metrics:
         line |= {metric.name: row.mean(metric, domain), f"{metric.name}_sd": row.estimate(metric, domain).spread}
     paired = comparison.gain(row, compared[0], domain)
-    line["pairs"] = paired and len(paired.values)
+    line["pairs"] = len(paired.values) if paired else None
     published = paper.published(row)
     for metric in compared:
         gain, figure = comparison.gain(row, metric, domain), published.get((metric.name, domain))
-        low, high = (gain and gain.interval) or (None, None)
+        low, high = gain.interval if gain and gain.interval else (None, None)
         line |= {
-            f"{metric.name}_gain": gain and gain.mean,
+            f"{metric.name}_gain": gain.mean if gain else None,
             f"{metric.name}_gain_low": low,
             f"{metric.name}_gain_high": high,
             f"{metric.name}_paper": figure,

@@ -57,7 +57,7 @@ def _labels(rows: list[Row], shown: dict[Row, Label], ignored: str) -> dict[Row,
 def _by_warmup(points: list[tuple[float, Row]]) -> dict[str, Series]:
     """The default warm-up follows the CIR, yet makes one line. Each warm-up that the user set makes another."""
     points = sorted(points, key=lambda point: point[0])
-    fixed = [row for _, row in points if row.first.la and "warmup" in row.chosen]
+    fixed = [row for _, row in points if row.parts.la and "warmup" in row.chosen]
     return {"": {cir: row for cir, row in points if row not in fixed}} | {
         phrase("warmup", steps): {cir: row for cir, row in points if row.variant["warmup"] == steps}
         for steps in sorted({row.variant["warmup"] for row in fixed})
@@ -65,7 +65,7 @@ def _by_warmup(points: list[tuple[float, Row]]) -> dict[str, Series]:
 
 
 def _over_option(comparison: Comparison, parameter: str) -> Sweep | None:
-    adjusted = [row for row in comparison.rows if row.first.la]
+    adjusted = [row for row in comparison.rows if row.parts.la]
     lines = [line for line in grouped(adjusted, lambda row: without(row.variant, parameter)) if len(line) > 1]
     if not lines:
         return None

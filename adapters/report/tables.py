@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from adapters.report import notes, paper
 from adapters.report.comparisons import Comparison
 from adapters.report.estimates import CONFIDENCE
-from adapters.report.labels import heading, phrase, printable
-from adapters.report.layout import MISSING, Cell, Section, Table, number, plural, signed, with_best
+from adapters.report.labels import heading, phrase
+from adapters.report.layout import MISSING, Cell, Section, Table, number, plural, printable, signed, table_of, with_best
 from adapters.report.rows import Row
 from adapters.results.metrics import METRICS, Metric, find_metric
 
@@ -28,7 +28,7 @@ _ROOM_FOR_NAMES, _ROOM_FOR_SPREADS = 2, 8  # domains
 
 
 def section_of(comparison: Comparison, metrics: Sequence[Metric]) -> Section:
-    known = [metric for metric in metrics if any(row.estimate(metric).values for row in comparison.rows)]
+    known = [metric for metric in metrics if comparison.has(metric)]
     tables = [_scores(comparison, metric) for metric in known]
     tables += _tuning(comparison, metrics[0])
     tables += [make(comparison, metric) for make in (_gains, _against_paper) for metric in known]
@@ -49,121 +49,106 @@ def companions(metric: Metric) -> list[Metric]:
 
 
 def _scores(comparison: Comparison, metric: Metric) -> Table:
-    rows, columns = comparison.rows, _columns(comparison)
-    beside = [other for other in companions(metric) if any(row.estimate(other).values for row in rows)]
-    seeds, roomy = {len(row.runs) for row in rows}, len(comparison.domains) <= _ROOM_FOR_SPREADS
+    rows, domains = comparison.rows, _domains(comparison)
+    beside = list(filter(comparison.has, companions(metric)))
+    columns = [("Method", [notes.marked_name([(comparison, row)]) for row in rows])]
+    for title, domain in zip(_headings(domains), domains, strict=True):
+        spread = domain is None or len(comparison.domains) <= _ROOM_FOR_SPREADS
+        columns.append((title, with_best([_mean(row, metric, domain, spread) for row in rows], metric.direction)))
+    for other in beside:
+        columns.append((other.title, with_best([_mean(row, other) for row in rows], other.direction)))
+    if len(seeds := {len(row.runs) for row in rows}) > 1:
+        columns.append(("Seeds", [number(len(row.runs), 0) for row in rows]))
 
-    def line(row: Row) -> list[Cell]:
-        return [
-            Cell(f"{rows[row]} {notes.marks([(comparison, row)])}".rstrip()),
-            *(_mean(row, metric, domain, spread=roomy or domain is None) for domain in columns),
-            *(number(row.mean(other), other.digits) for other in beside),
-            *([number(len(row.runs), 0)] if len(seeds) > 1 else []),
-        ]
-
-    over = plural(max(seeds), "seed") if len(seeds) == 1 else "seeds"
-    signs = [0, *(_sign(each) for each in [metric] * len(columns) + beside), 0]
-    caveats = notes.caveats((comparison, row) for row in rows)
+    caveats = notes.caveats([(comparison, row) for row in rows])
     if any(other.name.startswith("unstreamed") for other in beside):
         caveats.append("Unstreamed leaves the stream's images out.")
     if metric.name == "pear" and any(len(each.curve.step) == 2 for row in rows for each in row.first.domains.values()):
         caveats.append("With one evaluation point, PeAR is 0 whatever the method does.")
-    return Table(
-        metric.name,
-        heading(metric) + (f", mean ± standard deviation over {over}" if max(seeds) > 1 else ", one seed"),
-        ["Method", *_headings(columns), *(other.title for other in beside), *["Seeds"] * (len(seeds) > 1)],
-        with_best([line(row) for row in rows], signs),
-        caveats,
-    )
+    over = plural(max(seeds), "seed") if len(seeds) == 1 else "seeds"
+    shown = f"mean ± standard deviation over {over}" if max(seeds) > 1 else "one seed"
+    return table_of(metric.name, f"{heading(metric)}, {shown}", columns, caveats)
 
 
 def _tuning(comparison: Comparison, metric: Metric) -> Iterator[Table]:
     """A table for each way of choosing, so that its caption is true of every line."""
-    lines: dict[str, list[list[Cell]]] = {}
+    tables: dict[str, list[dict[str, Cell]]] = {}
     for row, label in comparison.rows.items():
         if not (chosen := row.selection) or chosen.role == "defaults":
             continue
+        winner = chosen.trials[chosen.winner]
         scores = [trial.score for trial in chosen.trials if trial.score is not None]
-        worst = number((min if chosen.better == "higher" else max)(scores), chosen.digits)
+        worst = min(scores) if chosen.better == "higher" else max(scores)
         untuned = comparison.untuned(row)
         shared = row.replicates.keys() & untuned.replicates.keys() if untuned else set()
         caption = (
             f"Tuning: the best and worst {chosen.metric} of the trials on {', '.join(chosen.domains)} "
             f"({plural(len(chosen.seeds), 'seed')}), then {heading(metric)} on the test domains"
         )
-        options = chosen.trials[chosen.winner].options
-        lines.setdefault(printable(caption), []).append(
-            [
-                Cell(str(label)),
-                Cell(", ".join(phrase(*option) for option in options.items()) or "defaults"),
-                number(len(chosen.trials) - 1, 0),
-                number(chosen.trials[chosen.winner].score, chosen.digits),
-                worst if len(scores) == len(chosen.trials) else Cell("diverged"),
-                number(untuned.mean(metric, among=shared) if untuned and shared else None, metric.digits),
-                number(row.mean(metric, among=shared), metric.digits),
-            ]
-        )
-    header = ["Method", "Chosen", "Trials", "Best", "Worst", "Defaults", "Tuned"]
-    for caption, each in lines.items():
-        best = with_best(each, [0] * 5 + [_sign(metric)] * 2)
-        yield Table("tuning", caption, header, best, ["The published defaults compete besides the trials."])
+        line = {
+            "Method": Cell(str(label)),
+            "Chosen": Cell(", ".join(phrase(*option) for option in winner.options.items()) or "defaults"),
+            "Trials": number(len(chosen.trials) - 1, 0),
+            "Best": number(winner.score, chosen.digits),
+            "Worst": number(worst, chosen.digits) if len(scores) == len(chosen.trials) else Cell("diverged"),
+            "Defaults": number(untuned.mean(metric, among=shared) if untuned and shared else None, metric.digits),
+            "Tuned": number(row.mean(metric, among=shared), metric.digits),
+        }
+        tables.setdefault(printable(caption), []).append(line)
+    signs = {"Defaults": metric.direction, "Tuned": metric.direction}
+    for caption, lines in tables.items():
+        columns = [(title, with_best([line[title] for line in lines], signs.get(title, 0))) for title in lines[0]]
+        yield table_of("tuning", caption, columns, ["The published defaults compete besides the trials."])
 
 
 def _gains(comparison: Comparison, metric: Metric) -> Table:
-    columns, digits = _columns(comparison), metric.digits + 1
+    domains, digits = _domains(comparison), metric.digits + 1
     lines = []
     for row, label in comparison.rows.items():
         if overall := comparison.gain(row, metric):
-            gains = [gain.mean for domain in columns if (gain := comparison.gain(row, metric, domain))]
+            gains = [gain.mean for domain in domains if (gain := comparison.gain(row, metric, domain))]
             interval = " to ".join(signed(end, digits) for end in overall.interval or ())
             cells = [Cell(signed(gain, digits), value=gain) for gain in gains]
             lines.append([Cell(str(label)), *cells, Cell(interval or MISSING), number(len(overall.values), 0)])
-    header = ["Method", *_headings(columns), f"{CONFIDENCE:.0%} interval", "Pairs"]
+    header = ["Method", *_headings(domains), f"{CONFIDENCE:.0%} interval", "Pairs"]
     caption = f"{metric.title} with LA minus without, paired by benchmark and seed"
     if all(line[-2].text == MISSING for line in lines):
         return Table(f"{metric.name} gain", f"{caption}, one pair", header[:-2], [line[:-2] for line in lines])
-    uncorrected = ["Intervals are not corrected for the number of rows."] * (len(lines) > 1)
+    uncorrected = ["Intervals are not corrected for the number of rows."] if len(lines) > 1 else []
     return Table(f"{metric.name} gain", caption, header, lines, uncorrected)
 
 
 def _against_paper(comparison: Comparison, metric: Metric) -> Table:
-    published = {
-        row: figures
-        for row in comparison.rows
-        if (figures := {domain: value for (name, domain), value in paper.published(row).items() if name == metric.name})
-    }
-    columns = [domain for domain in [*comparison.domains, None] if any(domain in each for each in published.values())]
+    published = {row: paper.published(row) for row in comparison.rows}
+    rows = [row for row, figures in published.items() if any(name == metric.name for name, _ in figures)]
+    known = {domain for row in rows for name, domain in published[row] if name == metric.name}
+    domains = [domain for domain in [*comparison.domains, None] if domain in known]
 
     def cell(row: Row, domain: str | None) -> Cell:
-        if (figure := published[row].get(domain)) is None:
+        if (figure := published[row].get((metric.name, domain))) is None:
             return Cell(MISSING)
         return Cell(f"{figure:g}", f"({signed(row.estimate(metric, domain).mean - figure)})", figure)
 
     return Table(
         f"{metric.name} paper",
         f"The paper's {metric.title} (and ours minus it)",
-        ["Method", *_headings(columns)],
-        [[Cell(str(comparison.rows[row])), *(cell(row, domain) for domain in columns)] for row in published],
-        [printable(note) for note in paper.notes(comparison.first)] if published else [],
+        ["Method", *_headings(domains)],
+        [[Cell(str(comparison.rows[row])), *(cell(row, domain) for domain in domains)] for row in rows],
+        [printable(note) for note in paper.notes(comparison.first)],
     )
 
 
-def _columns(comparison: Comparison) -> Sequence[str | None]:
-    """The last column is always the overall score. A single domain is its own average."""
+def _domains(comparison: Comparison) -> Sequence[str | None]:
+    """The last is always the overall score. A single domain is its own average."""
     return [*comparison.domains, None] if len(comparison.domains) > 1 else comparison.domains
 
 
-def _headings(columns: Sequence[str | None]) -> list[str]:
-    short = _SHORT_NAMES if len(columns) > _ROOM_FOR_NAMES + 1 else {}
-    return ["Average" if domain is None else printable(short.get(domain, domain)) for domain in columns]
+def _headings(domains: Sequence[str | None]) -> list[str]:
+    short = _SHORT_NAMES if len(domains) > _ROOM_FOR_NAMES + 1 else {}
+    return ["Average" if domain is None else printable(short.get(domain, domain)) for domain in domains]
 
 
-def _mean(row: Row, metric: Metric, domain: str | None, spread: bool) -> Cell:
+def _mean(row: Row, metric: Metric, domain: str | None = None, spread: bool = False) -> Cell:
     deviation = row.estimate(metric, domain).spread if spread else None
-    return number(
-        row.mean(metric, domain), metric.digits, "" if deviation is None else f"± {deviation:.{metric.digits}f}"
-    )
-
-
-def _sign(metric: Metric) -> int:
-    return metric.sign if metric.better else 0
+    aside = "" if deviation is None else f"± {deviation:.{metric.digits}f}"
+    return number(row.mean(metric, domain), metric.digits, aside)

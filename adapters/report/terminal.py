@@ -1,20 +1,21 @@
 """The tables on standard output."""
 
+import shutil
 from collections.abc import Iterator
 
 import rich.table
 from rich import box
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from adapters.report.layout import Section, Table
 
 _GAP = 2  # between columns
+_PIPE = (10_000, 0)  # the size of what is no terminal, so that no line is wrapped
 
 
 def show(sections: list[Section]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = Console(width=shutil.get_terminal_size(_PIPE).columns, markup=False, highlight=False, emoji=False)
     for section in sections:
         console.print(section.title, style="bold underline", soft_wrap=True)
         console.print(section.description, style="dim", soft_wrap=True)
@@ -32,9 +33,8 @@ def show(sections: list[Section]) -> None:
 
 
 def _pages(table: Table, width: int) -> Iterator[list[int]]:
-    """As many columns at a time as fit beside the names, since a squeezed number cannot be read."""
-    lines = [table.header, *table.lines]
-    widths = [max(cell_len(str(cell)) for cell in column) for column in zip(*lines, strict=True)]
+    """As many columns at a time as fit beside the names. rich would squeeze them all in, and cut the numbers short."""
+    widths = table.widths
     widths[0] = min(width // 2, widths[0])
     page = [0, 1]
     for column in range(2, len(widths)):

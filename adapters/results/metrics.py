@@ -50,18 +50,30 @@ class Metric:
         return value
 
     @property
+    def direction(self) -> int:
+        """The factor that makes more better, or 0 if neither way is."""
+        return {"higher": 1, "lower": -1, None: 0}[self.better]
+
+    @property
     def sign(self) -> int:
-        """The factor that makes more better."""
+        """The same, for ranking."""
         if not self.better:
             raise AdaptersError(f"{self.name} is neither better high nor low, so it cannot rank. Choose another.")
-        return 1 if self.better == "higher" else -1
+        return self.direction
 
 
 METRICS: dict[str, Metric] = {}
 
 
 def metric(title: str, *, better: Better, unit: str = "", digits: int = 1) -> Callable[[Function], Metric]:
-    """Register a function of a `Record` under its own name. It returns a number, a pandas Series or None."""
+    """Return a decorator that makes a function a metric, which reports and tuning then know by the function's name.
+
+    The function takes the record of one domain of a run. It returns a number, a pandas Series, or None if the run has
+    no such value. The first line of its docstring explains the metric in a report.
+
+    `title` heads the metric's column, and `unit` follows the title in captions. `better` is `"higher"` or `"lower"`,
+    or None for a metric that cannot rank methods. `digits` is the number of decimals to show.
+    """
     if better not in ("higher", "lower", None):
         raise AdaptersError(f'A metric\'s `better` is "higher", "lower" or None, not {better!r}.')
 

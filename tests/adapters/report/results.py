@@ -4,7 +4,6 @@ import csv
 import json
 
 import streams
-from adapters.core.options import LearnerOptions, Options
 from adapters.report import spreadsheet
 from adapters.report.comparisons import compare
 from adapters.report.tables import section_of
@@ -15,6 +14,9 @@ from adapters.studies.finished import Finished
 
 CORRUPTIONS = streams.Settings(dataset="imagenet_c").domain_names
 USUAL = [METRICS["all_acc"], METRICS["pear"]]
+# As results store them
+OPTIMISER = {"optimizer": "sgd", "lr": 2.5e-4, "momentum": 0.9, "nesterov": False}
+PARTS = {"tau": 1.0, "alpha": 0.1, "warmup": 0, "prior": "prediction", "variant": "ours", "pan": False}
 
 
 def result(method="tent", acc=40.0, *, la=False, seed=0, pear=5.0, updated=None, model="resnet50", **changes):
@@ -24,7 +26,8 @@ def result(method="tent", acc=40.0, *, la=False, seed=0, pear=5.0, updated=None,
     `defaults` the options as a method does.
     """
     trains = method not in ("source", "norm", "lame", "norm_alpha")
-    updated = 100.0 * trains if updated is None else updated
+    if updated is None:
+        updated = 100.0 if trains else 0.0
     accuracies = acc if isinstance(acc, dict) else {"fog": acc}
     domains = {
         name: _domain(value, changes.get("online", value), pear, updated, la) for name, value in accuracies.items()
@@ -33,8 +36,9 @@ def result(method="tent", acc=40.0, *, la=False, seed=0, pear=5.0, updated=None,
     chosen = changes.get("chosen", {})
     run = RunSpec(benchmark="b", model=model, method=method, seed=seed, la=la, options=chosen)
     run = run.model_copy(update=changes.get("run", {}))
-    given = {"seed": run.seed, "precision": run.precision, "family": "imagenet", "batch_size": run.batch_size or 64}
-    options = LearnerOptions(**given, logit_adjustment=la) if trains else Options(**given)
+    options = {"seed": run.seed, "precision": run.precision, "family": "imagenet", "batch_size": run.batch_size or 64}
+    if trains:
+        options |= OPTIMISER | {"logit_adjustment": la} | PARTS
     content = f"{settings.seed}-{settings.cir}-content"
     benchmark = {
         "fingerprint": f"print{seed}",
@@ -56,7 +60,7 @@ def result(method="tent", acc=40.0, *, la=False, seed=0, pear=5.0, updated=None,
         method=method,
         la=la,
         run=run,
-        options=options.model_dump() | changes.get("defaults", {}) | chosen,
+        options=options | changes.get("defaults", {}) | chosen,
         benchmark=BenchmarkRecord(settings=settings, **benchmark | changes.get("benchmark", {})),
         seconds=1,
         domains=domains,
@@ -72,7 +76,7 @@ def _domain(acc, online, pear, updated, la):
         online_acc=online,
         updated=updated,
         curve=Curve(step=[0, 1, 2], all=[acc] * 3, visible=[acc + 9] * 3, hidden=[acc - 1] * 3),
-        prior_similarity=[0.5, 0.75] * la,
+        prior_similarity=[0.5, 0.75] if la else [],
     )
 
 

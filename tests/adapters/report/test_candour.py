@@ -1,15 +1,18 @@
 """Every table says what happened: failed seeds, sampled scoring, and who leads."""
 
-import numpy as np
 import pytest
 
 import adapters
 from adapters import AdaptersError
 from adapters.report import compare_with, report
 from adapters.report.drawing import Line, Panel
+from adapters.report.failures import Survey
 from adapters.report.labels import Label
+from adapters.report.parts import Parts
 from adapters.results.unfinished import Status
 from tests.adapters.report.results import averages, result, save, scores, sections, tables
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 DIVERGED = "A loss or logit was not finite by step 3."
 
@@ -50,7 +53,7 @@ def test_a_method_with_a_failed_seed_gets_no_mean(tmp_path):
         (result(seed=2), None, "1 of 3 runs did not finish"),
         (result(seed=2, chosen={"lr": 9.0}), DIVERGED, "TENT (lr=9) on imagenet"),
         (result(seed=2, settings={"cir": 0.5}), DIVERGED, "cir0.5"),
-        (result(seed=1), DIVERGED, "Leaderboard"),  # it has since finished elsewhere
+        (result(seed=2, la=True, chosen={"parts": ["a.py:Mine"]}), DIVERGED, "TENT + LA + Mine on imagenet"),
     ],
 )
 def test_other_losses_leave_the_row(lost, error, said, tmp_path):
@@ -58,6 +61,12 @@ def test_other_losses_leave_the_row(lost, error, said, tmp_path):
     compare_with(runs, "tent")
     report(runs, tmp_path / "report")
     assert said in (tmp_path / "report/report.md").read_text(encoding="utf-8")
+
+
+def test_a_run_that_has_since_finished_elsewhere_is_no_loss(tmp_path):
+    lose(runs := survivors(tmp_path), result(seed=1))
+    survey = Survey.of(runs)
+    assert (len(survey.runs), survey.losses) == (6, [])
 
 
 def test_a_report_of_nothing_but_survivors_is_refused(tmp_path):
@@ -87,7 +96,5 @@ def test_a_users_method_that_trains_by_its_own_means_is_marked_if_it_hardly_does
 @pytest.mark.parametrize(("sign", "off_axis"), [(1, ["low"]), (-1, ["high"]), (0, [])])
 def test_only_lines_far_behind_leave_the_axis(sign, off_axis):
     heights = {"low": 1, "tent": 40, "high": 90}
-    lines = {
-        Label(n, False, "", trains=n == "tent"): Line([0, 1], list(np.full((2, 1), y))) for n, y in heights.items()
-    }
+    lines = {Label(name, Parts(), trains=name == "tent"): Line([y, y]) for name, y in heights.items()}
     assert [label.method for label in Panel("", lines, sign).off_axis] == off_axis

@@ -96,7 +96,7 @@ def test_a_folder_as_a_tidy_table(tmp_path):
 
 
 @pytest.mark.parametrize(("rolled", "settings"), [(0, 1), (1, 2)])
-def test_two_sources_of_one_shape_that_share_no_seed_are_not_averaged(rolled, settings, tmp_path):
+def test_two_sets_of_images_of_one_shape_that_share_no_seed_are_not_averaged(rolled, settings, tmp_path):
     for seed in (0, 1):
         (tmp_path / str(seed)).mkdir()
         images, labels = (np.roll(each, seed * rolled, 0) for each in arrays())

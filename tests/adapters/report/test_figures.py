@@ -1,9 +1,12 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
+import textalloc
 
 from adapters.report import drawing, figures
 from adapters.report.leaderboard import Leaderboard
-from adapters.report.scatter import Scatter
+from adapters.report.scatter import Scatter, draw_scatter
 from adapters.results.result import LayerDrift
 from tests.adapters.report.results import CORRUPTIONS, USUAL, comparisons, result
 
@@ -21,9 +24,7 @@ def plots(monkeypatch):
 
 
 def means(panel):
-    return {
-        str(label): dict(zip(line.x, map(np.mean, line.replicates), strict=True)) for label, line in panel.lines.items()
-    }
+    return {str(label): line.mean(axis=1).to_dict() for label, line in panel.lines.items()}
 
 
 def test_curves_and_prior_similarity(plots):
@@ -126,12 +127,13 @@ def test_thirty_methods_get_a_panel_each_beside_norm(plots):
 
 
 @pytest.mark.parametrize("methods", [1, 9])
-def test_lines_with_and_without_pan_stay_apart(methods, plots):
-    kinds = [(f"m{n}", la, pan) for n in range(methods) for la in (False, True) for pan in (False, True)]
-    plot = next(iter(plots([result(name, la=la, chosen={"pan": pan}) for name, la, pan in kinds]).values()))
+def test_lines_with_other_parts_stay_apart(methods, plots):
+    options = [{}, {"pan": True}, {"parts": ["mine.py:Mine"]}]
+    results = [result(f"m{n}", la=la, chosen=each) for n in range(methods) for la in (False, True) for each in options]
+    plot = next(iter(plots(results).values()))
     labels = list(plot.panels[0].lines)
     styles = drawing._styles(labels, drawing.palette(label.method for label in labels))
-    assert len({str(label) for label in labels}) == len({str(style) for style in styles.values()}) == 4
+    assert len({str(label) for label in labels}) == len({str(style) for style in styles.values()}) == 6
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -139,3 +141,17 @@ def test_the_best_at_each_cost_and_the_point_far_behind(sign):
     points = {"source": (1, 10), "norm": (2, 50), "slow": (9, 52), "good": (5, 55), "worse": (5, 54)}
     scatter = Scatter({name: (cost, sign * score) for name, (cost, score) in points.items()}, sign, "", "")
     assert ([cost for cost, _ in scatter.front], scatter.off_axis) == ([1, 2, 5], ["source"])
+
+
+def test_in_a_crowd_every_point_is_named_and_no_name_covers_another(monkeypatch):
+    def watch(*given, **named):
+        boxes.update({text.get_text(): text.get_window_extent() for text in allocate(*given, **named)[2]})
+
+    boxes, allocate = {}, textalloc.allocate
+    monkeypatch.setattr(textalloc, "allocate", watch)
+    generator = np.random.default_rng(0)
+    points = {f"method {n}": (generator.choice([13, 38, 40, 900]), generator.normal(33, 2)) for n in range(33)}
+    pictures = draw_scatter(Scatter(points, 1, "cost", "score"), (3.25, None))
+    assert list(boxes) == list(points)
+    assert not any(first.overlaps(second) for first, second in combinations(boxes.values(), 2))
+    assert draw_scatter(Scatter(points, 1, "cost", "score"), (3.25, None)) == pictures

@@ -78,6 +78,8 @@ def test_an_oracle_is_marked_whatever_it_is_called():
 
 
 def assert_compiles(folder):
+    if not shutil.which("pdflatex"):
+        pytest.skip("no LaTeX")
     done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "report"], cwd=folder, capture_output=True)
     assert done.returncode == 0, done.stdout
     assert not re.search(rb"Overfull|too large", done.stdout)
@@ -88,16 +90,15 @@ def many():
     return documents.render([Leaderboard(comparisons(results), find_metric("all_acc")).section()], [], [])
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
 def test_the_leaderboard_of_many_methods_fits_a_papers_column(tmp_path):
     for name, content in many().items():
         (tmp_path / name).write_bytes(content)
     tex = (tmp_path / "leaderboard.tex").read_text(encoding="utf-8")
     assert ("{table*}" in tex, r"\label{tab:leaderboard}" in tex, r"\textbf{40.0}" in tex) == (False, True, True)
+    assert tex.count(r"\begin{table}") == 2
     assert_compiles(tmp_path)
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
 def test_wide_tables_and_figures_compile(tmp_path):
     results = [
         result("a_b & c", dict.fromkeys(CORRUPTIONS, 5.0 + seed), seed=seed, settings={"cir": 1}) for seed in (0, 1)
@@ -125,7 +126,8 @@ def test_the_page_sorts_and_filters_from_a_file(tmp_path):
     )
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
     flags += f" disable-component-update allow-file-access-from-files dump-dom user-data-dir={tmp_path}/profile"
-    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags += " no-sandbox"
     command = ["chromium", *(f"--{flag}" for flag in flags.split()), (tmp_path / "driver.html").as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     assert json.loads(re.search(r"\[.*\]", page)[0]) == ["method0", "method0 + LA", "method3 + LA", "method31 + LA"]

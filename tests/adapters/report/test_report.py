@@ -88,6 +88,7 @@ def test_users_text_stays_text(tmp_path, capsys):
     assert [line[column] for column in ("model", "method", "label", "domain")] == [f"'{name}"] * 4
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_new_report_replaces_the_old_one_and_nothing_else(tmp_path):
     out = tmp_path / "out"
     report(save(tmp_path / "first", [result(model="old")]), out)
@@ -104,6 +105,7 @@ def test_a_new_report_replaces_the_old_one_and_nothing_else(tmp_path):
     assert (tmp_path / "beside").exists()
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_file_that_no_report_wrote_is_not_overwritten(tmp_path):
     (tmp_path / "report.tex").write_text("my paper")
     with pytest.raises(AdaptersError, match=r"report\.tex was not written by a report"):

@@ -1,3 +1,6 @@
+import io
+import sys
+
 import pytest
 
 import adapters
@@ -84,14 +87,14 @@ def test_different_settings_get_their_own_tables(change, named):
     assert all(section.tables[0].caption.endswith("one seed") for section in found)
 
 
-def test_two_sources_under_the_same_settings_are_never_averaged():
+def test_two_sets_of_images_under_the_same_settings_are_never_averaged():
     other = result(acc=90, run={"seed": 1}, benchmark={"content": "abcdefghij"})
     found = sections([result(), result(seed=1), other])
     assert [block(section.tables[0])["TENT"][0] for section in found] == ["40.0", "40.0", "90.0"]
     assert found[2].title.endswith("content=abcdefgh")
 
 
-def test_streams_of_different_lengths_reveal_two_sources():
+def test_streams_of_different_lengths_reveal_two_sets_of_images():
     longer = result(seed=1)
     longer.domains["fog"].curve.step = [0, 2, 4]
     assert len(sections([result(), longer])) == 2
@@ -128,6 +131,26 @@ def test_pan_is_named_like_la_and_its_source_data_is_marked():
     assert block(found["all_acc gain"]) == {"TENT + LA": ["+1.00"], "TENT + LA + pan": ["+3.00"]}
     assert not [line for line in found["all_acc"].advice if "pan=" in line or "tuning" in line]
     assert list(scores(results, rows=["tent+la+pan"], names={"tent": "Tent"})) == ["Tent + LA + pan ¶"]
+
+
+def test_a_users_part_is_named_like_ours():
+    mine = {"pan": True, "parts": ["folder/mine.py:Mine"]}
+    results = [result(acc=40), result(acc=50, chosen=mine), result(acc=52, la=True, chosen=mine)]
+    found = tables(results)
+    assert list(block(found["all_acc"])) == ["TENT", "TENT + pan + Mine", "TENT + LA + pan + Mine"]
+    assert block(found["all_acc gain"]) == {"TENT + LA + pan + Mine": ["+2.00"]}
+    assert not [line for line in found["all_acc"].advice if "Set for" in line or "tuning" in line]
+    assert list(scores(results, rows=["tent+pan+mine"])) == ["TENT + pan + Mine"]
+
+
+def test_two_parts_of_one_name_are_told_apart():
+    results = [result(chosen={"parts": [f"{file}.py:Mine"]}) for file in "ab"]
+    assert list(scores(results)) == ["TENT + Mine (parts=a.py:Mine)", "TENT + Mine (parts=b.py:Mine)"]
+
+
+def test_norm_with_a_part_is_not_the_control():
+    results = [result("norm", 60, chosen={"parts": ["mine.py:Mine"]}), result("tent", 50)]
+    assert list(scores(results)) == ["norm + Mine", "TENT"]
 
 
 def test_a_results_notes_are_shown_once_beside_each_kind_of_table():
@@ -206,6 +229,14 @@ def test_a_narrow_terminal_loses_no_number(capsys, monkeypatch):
     assert all(f"  {acc}" in printed for acc in accuracies.values())
     assert "57.5 ± 0.0" in printed
     assert max(len(line) for line in printed.splitlines() if line.startswith("TENT")) <= 60
+
+
+def test_piped_output_is_not_wrapped(capsys, monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)
+    monkeypatch.setattr(sys, "__stdout__", io.StringIO())
+    name = "a_method_with_a_long_name_" * 4
+    print_tables([result(name, dict.fromkeys(CORRUPTIONS, 50.5))])
+    assert [name, *["50.5"] * 17] in [line.split() for line in capsys.readouterr().out.splitlines()]
 
 
 def test_an_alpha_that_is_not_las_makes_a_row():

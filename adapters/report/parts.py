@@ -1,0 +1,37 @@
+"""The parts that a run adds to its method. No other file of the report knows how a result stores them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+from adapters.report.layout import printable
+
+SWITCHES = ("la", "pan", "parts")  # the facts that `Parts` stands for
+LA_OPTIONS = ("tau", "alpha", "prior", "warmup")
+
+
+class Parts(NamedTuple):
+    """LA stands apart because it is the paper's subject: tables and figures set rows with it against rows without."""
+
+    la: bool = False
+    others: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, la: bool, options: Mapping[str, Any]) -> Self:
+        """A user's method may have an option of its own under either name, so the types count."""
+        names = ["pan"] if options.get("pan") is True else []
+        if isinstance(references := options.get("parts"), list | tuple):
+            names += [printable(str(reference).rpartition(":")[2]) for reference in references]
+        return cls(la, tuple(names))
+
+    def __str__(self) -> str:
+        names = ("LA", *self.others) if self.la else self.others
+        return "".join(f" + {name}" for name in names)
+
+
+def idle_options(options: Mapping[str, Any]) -> tuple[str, ...]:
+    """Those that add nothing to `la`. A method that cannot take LA, such as norm_alpha, may have an α of its own."""
+    return ("logit_adjustment", *LA_OPTIONS) if options.get("logit_adjustment") is False else ("logit_adjustment",)
+
+
+def without_la(variant: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in variant.items() if name not in LA_OPTIONS} | {"la": False}
