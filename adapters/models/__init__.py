@@ -1,4 +1,4 @@
-"""Source models by name. Each takes RGB in [0, 1]."""
+"""Source models by name. `loading/` opens one, and `preprocessing/` and `order/` fit it to a benchmark."""
 
 import hashlib
 import json
@@ -11,15 +11,20 @@ import torch
 from torch import Tensor, nn
 
 from adapters.errors import AdaptersError
-from adapters.models import clip, digits, libraries, ordering, paper, sizing
-from adapters.models.checkpoints import file_and_entry
 from adapters.models.evidence import USUAL_SIZE, Target, Trial
-from adapters.models.factories import from_factory
-from adapters.models.heads import Reordered
-from adapters.models.normalized import Normalized
-from adapters.models.source import Source
+from adapters.models.loading import clip, digits, paper
+from adapters.models.loading.checkpoints import fetch, file_and_entry
+from adapters.models.loading.factories import from_factory
+from adapters.models.loading.opened import Opened
+from adapters.models.loading.timm_models import from_timm
+from adapters.models.loading.training import read_settings
+from adapters.models.loading.transformers_models import from_transformers
+from adapters.models.order import choosing
+from adapters.models.order.heads import Reordered
+from adapters.models.preprocessing import sizing
+from adapters.models.preprocessing.normalized import Normalized
 
-NAMED: dict[str, Callable[[Path | None], nn.Module | Source]] = {
+NAMED: dict[str, Callable[[Path | None], Opened]] = {
     "resnet50": paper.resnet50,
     "resnet50_gn": paper.resnet50_gn,
     "vit_b16": paper.vit_b16,
@@ -30,9 +35,9 @@ NAMED: dict[str, Callable[[Path | None], nn.Module | Source]] = {
 
 
 @dataclass(frozen=True)
-class Loaded:
+class Fitted:
     module: nn.Module
-    record: dict[str, Any]  # for the result: what exactly was run
+    description: dict[str, Any]  # for the result: what exactly was run
     reordered: Reordered
     entries: dict[str, str]  # what a file of its weights must say, to be loaded as they were
 
@@ -43,68 +48,85 @@ class Loaded:
 
 
 def load_model(name: str, weights: str | Path | None = None, class_names: Sequence[str] | None = None) -> nn.Module:
-    """A model of `NAMED`, a timm name, a transformers repository or folder, `open_clip:…` or `file.py:factory`."""
-    return load_recorded(name, Path(weights) if weights else None, class_names).module
+    """Return the model called `name`, in eval mode. It takes N×3×H×W batches of RGB in [0, 1], and gives logits.
+
+    `name` is a built-in name such as `resnet50`, a timm name, a timm or transformers repository or folder,
+    `open_clip:ARCHITECTURE/TAG`, or `file.py:factory` for a module of your own, which does its own preprocessing.
+
+    `weights` is a safetensors or PyTorch file to load instead of the published weights. `FILE:ENTRY` chooses among
+    several sets in one file. No code in the file is run.
+
+    `class_names` lists the classes in the order of your labels. If the model has names for its outputs, they are put
+    in that order. A CLIP model needs them for its prompts, and a factory gets them if it has an argument of that name.
+    """
+    return load_fitted(name, Path(weights) if weights else None, class_names).module
 
 
-def load_recorded(
+def load_fitted(
     name: str, weights: Path | None, class_names: Sequence[str] | None = None, target: Target | None = None
-) -> Loaded:
+) -> Fitted:
     """With a target, the model is fitted to that benchmark's size and classes."""
     file = file_and_entry(weights)[0] if weights else None
     if file and not file.is_file():
         raise AdaptersError(f"The weights file {weights} does not exist.")
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)  # whatever a factory leaves to chance is the same in every run
-        source = _open(name, weights, class_names)
+        opened = _open(name, weights, class_names)
         try:
-            source.module.eval()
+            opened.module.eval()
         except NotImplementedError:
             raise AdaptersError(f"{name} is a program from torch.export. Give the module that was exported.") from None
-        return _fitted(name, source, file, class_names, target)
+        return _fit(name, opened, file, class_names, target)
 
 
-def _open(name: str, weights: Path | None, class_names: Sequence[str] | None) -> Source:
+def _open(name: str, weights: Path | None, class_names: Sequence[str] | None) -> Opened:
     if name in NAMED:
-        model = NAMED[name](weights)
-        return model if isinstance(model, Source) else Source(model)
+        return NAMED[name](weights)
     if name.startswith("open_clip:"):
         return clip.from_open_clip(name.removeprefix("open_clip:"), weights, class_names)
-    if Path(folder := name.removeprefix("local-dir:")).expanduser().is_dir():
-        return libraries.from_repository(folder, weights, class_names)
-    if folder != name:
+    if (folder := Path(name.removeprefix("local-dir:")).expanduser()).is_dir():
+        if (folder / "open_clip_config.json").is_file() and not (folder / "config.json").is_file():
+            return clip.from_open_clip(f"local-dir:{folder}", weights, class_names)
+        place, scheme, config = str(folder), "local-dir", read_settings(folder / "config.json")
+    elif name.startswith("local-dir:"):
         raise AdaptersError(f"{folder} is not a folder. Give the one that holds the model's config.json.")
-    if name.startswith(("timm/", "hf-hub:", "hf_hub:")) or not {":", "/"} & set(name):
-        return libraries.from_timm(name.removeprefix("timm/"), weights, NAMED)
-    return (from_factory if ":" in name else libraries.from_repository)(name, weights, class_names)
+    elif name.startswith(("timm/", "hf-hub:", "hf_hub:")) or not {":", "/"} & set(name):
+        return from_timm(name.removeprefix("timm/"), weights, NAMED)
+    elif ":" in name:
+        return from_factory(name, weights, class_names)
+    else:
+        place, scheme, config = name, "hf-hub", read_settings(fetch(name, "config.json"))
+    if "architecture" in config and "model_type" not in config:  # timm saved it
+        return from_timm(f"{scheme}:{place}", weights)
+    return from_transformers(place, weights, class_names)
 
 
-def _fitted(
-    name: str, source: Source, weights: Path | None, class_names: Sequence[str] | None, target: Target | None
-) -> Loaded:
-    module, training = source.module, source.training
-    frame = module.frame if isinstance(module, Normalized) else None
-    trial = Trial(module, target.size if target else frame.size if frame else USUAL_SIZE, target)
-    sizing.check_preprocessing(source, trial.size)
+def _fit(
+    name: str, opened: Opened, weights: Path | None, class_names: Sequence[str] | None, target: Target | None
+) -> Fitted:
+    module, training = opened.module, opened.training
+    frame, description = (module.frame, dict(module.description)) if isinstance(module, Normalized) else (None, {})
+    own_size = frame.size if frame else USUAL_SIZE
+    trial = Trial(module, target.size if target else own_size, target)
+    sizing.check_preprocessing(opened, trial.size)
 
-    classes = target.benchmark.classes if target else class_names
-    order = None
-    if classes and not source.is_prompted:
-        order = ordering.by_name(source, weights, classes, class_names or classes, trial)
-    reordered = ordering.put_in_order(order, trial)
-    fitted = sizing.settle_size(source, frame, trial) if frame else {}
-    if target and not order and not source.is_prompted:
-        reordered = ordering.put_in_order(order := ordering.by_evidence(source, trial), trial)
+    # The answers that settle a size need the order that names give, and those that settle an order need the size.
+    order = choosing.by_name(opened, weights, class_names, trial)
+    reordered = choosing.put_in_order(order, trial)
+    if frame and sizing.settle_size(opened, frame, trial):
+        description["frame"] = frame.extra_repr()
+    if not order:
+        order = choosing.by_evidence(opened, trial)
+        reordered = choosing.put_in_order(order, trial)
     if order and reordered.rows:
-        fitted["class_order"] = order.reason
+        description["class_order"] = order.reason
 
-    if frame and frame.size != trial.size:
-        ran_at = {"size": frame.size} if "frame" in fitted else {"size": trial.size, "crop_pct": 1.0}
+    if frame and own_size != trial.size:
+        ran_at = {"size": own_size} if "frame" in description else {"size": trial.size, "crop_pct": 1.0}
         training = training.model_copy(update=ran_at)
     entries = {"args": training.dumps()} | ({"class_names": json.dumps(order.names)} if order else {})
-    record = module.record if isinstance(module, Normalized) else {}
-    settings = source.settings + fitted.get("frame", "") + record.get("channels", "")
-    return Loaded(module, {"name": name, "digest": _digest(module, settings)} | record | fitted, reordered, entries)
+    digest = _digest(module, opened.settings + description.get("frame", "") + description.get("channels", ""))
+    return Fitted(module, {"name": name, "digest": digest} | description, reordered, entries)
 
 
 def _digest(module: nn.Module, settings: str) -> str:

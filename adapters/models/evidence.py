@@ -7,11 +7,12 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from boltons.iterutils import chunked
 from torch import Tensor, nn
 
 import streams
 from adapters.models.classifier import Classifier
-from adapters.models.normalized import Size
+from adapters.models.preprocessing.normalized import Size
 
 USUAL_SIZE = (224, 224)
 MOST_IMAGES, AT_ONCE = 512, 32
@@ -86,9 +87,9 @@ def _batches(holdout: streams.Samples, classes: Collection[int] | None) -> Itera
     present = [label for label in np.unique(labels) if classes is None or label in classes]
     shuffled = np.random.default_rng(0).permutation(present)[:MOST_IMAGES]
     members = [np.flatnonzero(labels == label) for label in shuffled]
-    turns = int(np.median([len(rows) for rows in members])) if len(members) > 2 else min(map(len, members), default=0)
+    sizes = [len(rows) for rows in members]
+    turns = int(np.median(sizes)) if len(sizes) > 2 else min(sizes, default=0)
     positions = [rows[turn] for turn in range(min(turns, MOST_IMAGES)) for rows in members if turn < len(rows)]
-    for start in range(0, min(len(positions), MOST_IMAGES), AT_ONCE):
-        chosen = positions[start : start + AT_ONCE]
+    for chosen in chunked(positions[:MOST_IMAGES], AT_ONCE):
         pixels = torch.from_numpy(holdout.decode(holdout.order[chosen]))
         yield pixels.permute(0, 3, 1, 2) / 255, torch.from_numpy(labels[chosen])

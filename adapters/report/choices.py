@@ -23,7 +23,7 @@ def named(word: str, labels: Collection[Label]) -> list[Label]:
 
 
 def exactly(word: str, labels: Collection[Label]) -> list[Label]:
-    """The same, but where there is a variant with no detail, that one alone."""
+    """The same, but a word that is some row's whole label, such as `tent`, is that row alone."""
     return spelt_out([word], labels) or named(word, labels)
 
 

@@ -16,7 +16,7 @@ def by_content(runs: list[Finished]) -> Iterator[tuple[Facts, list[Finished]]]:
     contents = [(each.benchmark.settings.seed, each.benchmark.content) for each in results]
     lengths = [(each.options["batch_size"], tuple(map(steps_of, each.domains.values()))) for each in results]
     pixels = [pair for each in results for pair in each.benchmark.images.items()]
-    if any(map(_disagree, [contents, lengths, pixels])) or _holdouts_differ(runs):
+    if _disagree(contents) or _disagree(lengths) or _disagree(pixels) or _holdouts_differ(runs):
         for group in grouped(runs, lambda run: run.result.benchmark.content):
             yield setting_of(group[0].result) | {"content": group[0].result.benchmark.content}, group
     else:

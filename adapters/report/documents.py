@@ -76,7 +76,7 @@ def replace_report(out: Path, contents: dict[str, bytes]) -> None:
 
 
 def _template(name: str, kind: str) -> Template:
-    options = {"undefined": StrictUndefined, "trim_blocks": True, "keep_trailing_newline": True} | _ESCAPING[kind]
-    environment = Environment(loader=PackageLoader("adapters.report"), **options)
+    options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "keep_trailing_newline": True}
+    environment = Environment(loader=PackageLoader("adapters.report"), **options, **_ESCAPING[kind])
     environment.filters["base64"] = lambda content: b64encode(content).decode()
     return environment.get_template(f"{name}.{kind}.jinja")

@@ -63,12 +63,10 @@ _STYLE = {
     "savefig.dpi": 200,
 }
 
-Line = pd.DataFrame  # indexed by x, with a column for each seed
-
 
 class Panel(NamedTuple):
     title: str
-    lines: dict[Label, Line]
+    lines: dict[Label, pd.DataFrame]  # each indexed by x, with a column for each seed
     sign: int = 0  # that makes a higher line better, if any is
 
     @property
@@ -82,7 +80,7 @@ class Panel(NamedTuple):
         return [label for label, merit in merits.items() if merit.max() < far_behind]
 
     @property
-    def drawn(self) -> dict[Label, Line]:
+    def drawn(self) -> dict[Label, pd.DataFrame]:
         off_axis = self.off_axis
         return {label: line for label, line in self.lines.items() if label not in off_axis}
 

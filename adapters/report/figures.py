@@ -5,11 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+from pandas import DataFrame, Series, concat
 
 from adapters.report.choices import Size
 from adapters.report.comparisons import Comparison
-from adapters.report.drawing import COLUMN, PAGE, WITH_LA, WITHOUT_LA, Line, Panel, Plot, draw, palette
+from adapters.report.drawing import COLUMN, PAGE, WITH_LA, WITHOUT_LA, Panel, Plot, draw, palette
 from adapters.report.labels import SYMBOLS, Label, heading
 from adapters.report.layout import file_name, printable
 from adapters.report.leaderboard import Leaderboard
@@ -83,7 +83,7 @@ def _uncrowded(plot: Plot) -> Iterator[Plot]:
         return
     for panel in plot.panels:
         norm = {label: line for label, line in panel.lines.items() if label.method == "norm"}
-        methods: dict[str, dict[Label, Line]] = {}
+        methods: dict[str, dict[Label, DataFrame]] = {}
         for label, line in panel.lines.items():
             if label not in norm:
                 role = WITH_LA if label.parts.la else WITHOUT_LA
@@ -113,7 +113,9 @@ def _cost(leaderboard: Leaderboard, size: Size) -> Iterator[Figure]:
         yield Figure("cost", 0, "Means as in the leaderboard", caption, size[0], *draw_scatter(scatter, size))
 
 
-def _panels(domains: list[str], rows: dict[Row, Label], line: Callable[[Row, str], Line], sign: int = 0) -> list[Panel]:
+def _panels(
+    domains: list[str], rows: dict[Row, Label], line: Callable[[Row, str], DataFrame], sign: int = 0
+) -> list[Panel]:
     """One for each domain or, if each method is to have its own, a single one of their average."""
     if len(domains) > 1 and _is_crowded(list(rows.values())):
         averages = {label: _average([line(row, domain) for domain in domains]) for row, label in rows.items()}
@@ -121,11 +123,11 @@ def _panels(domains: list[str], rows: dict[Row, Label], line: Callable[[Row, str
     return [Panel(printable(name), {label: line(row, name) for row, label in rows.items()}, sign) for name in domains]
 
 
-def _average(lines: list[Line]) -> Line:
+def _average(lines: list[DataFrame]) -> DataFrame:
     """Streams of different lengths are laid over each other by the share of their length."""
     shares = lines[0].index / lines[0].index[-1]
     values = [[np.interp(shares, line.index / line.index[-1], line[seed]) for seed in line] for line in lines]
-    return Line(np.mean(values, 0).T, shares * np.mean([line.index[-1] for line in lines]))
+    return DataFrame(np.mean(values, 0).T, shares * np.mean([line.index[-1] for line in lines]))
 
 
 def _end(averaged: bool) -> str:
@@ -133,8 +135,8 @@ def _end(averaged: bool) -> str:
 
 
 def _curves(comparison: Comparison, errors: bool) -> Iterator[Plot]:
-    def line(kind: str, row: Row, domain: str) -> Line:
-        curves = pd.concat([_curve(run, domain, kind) for run in row.runs], axis=1, ignore_index=True, sort=True)
+    def line(kind: str, row: Row, domain: str) -> DataFrame:
+        curves = concat([_curve(run, domain, kind) for run in row.runs], axis=1, ignore_index=True, sort=True)
         curves.index *= row.variant["batch_size"]
         return 100 - curves if errors else curves
 
@@ -159,19 +161,19 @@ def _curves(comparison: Comparison, errors: bool) -> Iterator[Plot]:
         yield Plot(f"{word} {kind}", caption, each, _columns(each), *axes)
 
 
-def _curve(run: Finished, domain: str, kind: str) -> pd.Series:
+def _curve(run: Finished, domain: str, kind: str) -> Series:
     if kind == "online":
         return METRICS["online_curve"].function(run.record(domain))
     curve = run.result.domains[domain].curve
-    return pd.Series(getattr(curve, kind), curve.step, dtype=float)
+    return Series(getattr(curve, kind), curve.step, dtype=float)
 
 
 def _prior_similarity(comparison: Comparison) -> Iterator[Plot]:
-    def line(row: Row, domain: str) -> Line:
+    def line(row: Row, domain: str) -> DataFrame:
         similarities = np.array([result.domains[domain].prior_similarity for result in row.results]).T
         spans = np.array_split(np.arange(len(similarities)), min(len(similarities), _PRIOR_POINTS))
         images = [(span[-1] + 1) * row.variant["batch_size"] for span in spans]
-        return Line([similarities[span].mean(0) for span in spans], images)
+        return DataFrame([similarities[span].mean(0) for span in spans], images)
 
     domains = comparison.domains
     if rows := {row: label for row, label in comparison.rows.items() if row.first.domains[domains[0]].prior_similarity}:
@@ -188,13 +190,13 @@ def _drift(comparison: Comparison) -> Iterator[Plot]:
         drifts = (domain.drift for result in row.results for domain in result.domains.values())
         return list(next(filter(None, drifts), {}))
 
-    def line(row: Row, measure: str) -> Line:
+    def line(row: Row, measure: str) -> DataFrame:
         seeds = [result.domains.values() for result in row.results if result.run.drift]
         final = [
             [np.mean([getattr(domain.drift[layer], measure)[-1] for domain in domains]) for domains in seeds]
             for layer in layers_of(row)
         ]
-        return Line(final, [numbers[layer] for layer in layers_of(row)])
+        return DataFrame(final, [numbers[layer] for layer in layers_of(row)])
 
     if not (rows := {row: label for row, label in comparison.rows.items() if layers_of(row)}):
         return
@@ -218,7 +220,7 @@ def _sweep(sweep: Sweep, metrics: Sequence[Metric]) -> Iterator[Plot]:
         lines = {}
         for label, series in (flat | sweep.series).items():
             if all(scores := [row.estimate(metric).values for row in series.values()]):
-                lines[label] = Line(scores, list(series))
+                lines[label] = DataFrame(scores, list(series))
         return Panel(heading(metric), lines, metric.direction)
 
     symbol, ticks = SYMBOLS[sweep.parameter], {value: f"{value:g}" for value in values}

@@ -1,6 +1,6 @@
 """A score against its cost: a named point for each method."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import textalloc
 from matplotlib.figure import Figure
@@ -11,8 +11,8 @@ from adapters.report.drawing import TALLEST, render
 
 _MOST_OFF_AXIS = 5
 # Lengths are shares of the axes. In a crowd a name may have to go far, so many places are tried.
-_PLACING = {"margin": 0.006, "min_distance": 0.015, "max_distance": 0.6, "nbr_candidates": 1500}
-_NAMING = {"textsize": 6, "linecolor": "#999999", "linewidth": 0.4, "plot_kwargs": {"scalex": False, "scaley": False}}
+_PLACING: dict[str, Any] = {"margin": 0.006, "min_distance": 0.015, "max_distance": 0.6, "nbr_candidates": 1500}
+_NAMING: dict[str, Any] = {"textsize": 6, "linecolor": "#999999", "linewidth": 0.4}
 
 
 class Scatter(NamedTuple):
@@ -54,10 +54,10 @@ def draw_scatter(scatter: Scatter, size: Size) -> tuple[bytes, bytes]:
             text, y, marker = (f"{name} ({score:.3g})", edge, arrow) if name in off_axis else (name, score, "o")
             axes.plot(cost, y, marker, color="#0072b2", zorder=3)
             dots.append((text, cost, y))
-        texts, xs, ys = zip(*dots, strict=True)
+        texts, xs, ys = map(list, zip(*dots, strict=True))
         axes.set_ylim(min(ys) - margin, max(ys) + margin)
         axes.margins(x=0.2)
-        cheapest, dearest = axes.get_xlim()
+        cheapest, dearest = axes.set_xlim(axes.get_xlim())  # fixed, or the lines to the names would move it
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if dearest < 300 * cheapest else (1,)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())

@@ -17,8 +17,8 @@ import adapters
 import streams
 from adapters import AdaptersError, AdaptersWarning
 from adapters.guard.chance import permutation
-from adapters.models.class_names import imagenet, outputs_by_name, sorted_orders
-from adapters.models.heads import reorder
+from adapters.models.order.heads import reorder
+from adapters.models.order.names import imagenet, naturally, outputs_by_name, outputs_if_sorted
 from tests.adapters import colours
 from tests.adapters.tiny import same_state
 from tests.samples import picture, save
@@ -212,7 +212,8 @@ def test_an_edited_list_outdates_the_result(score, weights, tmp_path):
 
 def test_the_two_orders_are_the_libraries():
     names = ["b10", "B9", "a", "_c", "b9x", "10", "9"]
-    as_text, natural = ([names[rows.index(at)] for at in range(7)] for rows in sorted_orders(names).values())
+    orders = outputs_if_sorted(names, str), outputs_if_sorted(names, naturally)
+    as_text, natural = ([names[rows.index(at)] for at in range(7)] for rows in orders)
     assert (as_text, natural) == (sorted(names), sorted(names, key=timm.utils.natural_key))
 
 

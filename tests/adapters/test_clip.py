@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import adapters
 from adapters import AdaptersError
-from adapters.models import clip
+from adapters.models.loading import clip
 from tests.adapters.tiny import batches, tiny_model
 
 NAMES = ["barn_owl", "wren", "robin"]
@@ -100,7 +100,7 @@ def test_a_run_prompts_with_the_benchmarks_names(saved, run, benchmark):
     assert result.domains["contrast"].curve.all[0] == pytest.approx(100 * correct.mean())
 
 
-@pytest.mark.parametrize("told_by", ["its tag", "its training script"])
+@pytest.mark.parametrize("told_by", ["its tag", "its training script", "a script for pixels up to 255"])
 def test_open_clips_weights_get_the_activation_that_they_were_trained_with(told_by, tmp_path, monkeypatch):
     open_clip = pytest.importorskip("open_clip")
     torch.manual_seed(0)
@@ -112,9 +112,10 @@ def test_open_clips_weights_get_the_activation_that_they_were_trained_with(told_
         monkeypatch.setattr(open_clip.factory, "download_pretrained", lambda *_, **__: str(weights))
         loaded = adapters.load_model("open_clip:ViT-B-32/openai", class_names=NAMES)
     else:
-        (tmp_path / "params.txt").write_text(f"force_quick_gelu: True\nimage_mean: {MEAN}\nimage_std: None\n")
+        mean = MEAN if told_by == "its training script" else [255 * value for value in MEAN]
+        (tmp_path / "params.txt").write_text(f"force_quick_gelu: True\nimage_mean: {mean}\nimage_std: None\n")
         loaded = adapters.load_model("open_clip:ViT-B-32", weights, NAMES)
-        assert loaded.record["mean"] == MEAN
+        assert loaded.description["mean"] == pytest.approx(MEAN)
     logits = model.get_logits(loaded.prepared(IMAGES), open_clip.tokenize(PROMPTS, 12))[0]
     assert_close(loaded(IMAGES), logits, atol=1e-4, rtol=0)
 

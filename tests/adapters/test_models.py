@@ -13,8 +13,10 @@ from safetensors.torch import load_file, save_file
 
 import adapters
 from adapters import AdaptersError
-from adapters.models import libraries, load_recorded, preprocessing
-from adapters.models.class_names import imagenet
+from adapters.models import load_fitted
+from adapters.models.loading import checkpoints
+from adapters.models.order.names import imagenet
+from adapters.models.preprocessing import measuring
 from tests.adapters.tiny import MODEL, same_state, tiny_model
 from tests.shared import SHARED, needs_shared
 
@@ -64,20 +66,20 @@ def test_resnet50_takes_torchvisions_own_file(tmp_path):
 @pytest.mark.pretrained
 def test_resnet50_is_the_hubs_copy_of_torchvisions():
     stored = load_file(hf_hub_download("timm/resnet50.tv_in1k", "model.safetensors"))
-    loaded, network = load_recorded("resnet50", None), torchvision.models.resnet50().eval()
+    loaded, network = load_fitted("resnet50", None), torchvision.models.resnet50().eval()
     network.load_state_dict(stored)
     assert repr(loaded.module.network) == repr(network)
     assert all(torch.equal(stored[key], tensor) for key, tensor in network.named_parameters())
     images = torch.rand(1, 3, 64, 64)
     assert torch.equal(loaded.module(images), network((images - loaded.module.mean) / loaded.module.std))
-    assert loaded.record["digest"].startswith("7ba9410ab988e6ed")  # results name their model by it
+    assert loaded.description["digest"].startswith("7ba9410ab988e6ed")  # results name their model by it
 
 
 def test_resnet50_says_what_to_do_without_the_hub(monkeypatch):
     def unreachable(*_, **__):
         raise OSError("no network")
 
-    monkeypatch.setattr(libraries, "hf_hub_download", unreachable)
+    monkeypatch.setattr(checkpoints, "hf_hub_download", unreachable)
     with pytest.raises(AdaptersError, match=r"(?s)timm/resnet50\.tv_in1k.*--weights"):
         adapters.load_model("resnet50")
 
@@ -100,7 +102,7 @@ def test_real_weights_give_their_librarys_logits_by_name_and_from_a_folder(name)
         for model in (name, str(Path(hf_hub_download(name, "config.json")).parent)):
             logits = adapters.load_model(model, class_names=imagenet().classes)(images)
             assert torch.equal(logits.argmax(1), own.argmax(1))
-            assert (logits - own).abs().max() < preprocessing.TOLERANCE * (own.max() - own.min())
+            assert (logits - own).abs().max() < measuring.TOLERANCE * (own.max() - own.min())
 
 
 def test_safetensors_and_torch_files_load_alike(tmp_path):
@@ -155,26 +157,27 @@ def test_bad_names(name, message):
 @needs_shared
 @pytest.mark.pretrained
 @pytest.mark.parametrize(
-    ("name", "mean", "trained"),
+    ("name", "mean", "count", "trained"),
     [
-        ("google/vit-base-patch16-224", 0.5, {"tent": 38_400, "sar": 27_648}),
-        ("microsoft/resnet-50", 0.485, {"tent": 53_120, "sar": 30_592}),
-        ("resnet50.a1_in1k", 0.485, {"tent": 53_120, "sar": 30_592}),
+        ("google/vit-base-patch16-224", 0.5, 3, {"tent": 38_400, "sar": 27_648}),
+        ("microsoft/resnet-50", 0.485, 6, {"tent": 53_120, "sar": 30_592}),
+        ("resnet50.a1_in1k", 0.485, 6, {"tent": 53_120, "sar": 30_592}),
     ],
 )
-def test_pretrained_models_adapt_on_real_photos(name, mean, trained):
-    folders, labels = sorted((SHARED / "data" / "imagenet_photos").iterdir()), torch.arange(0, 1000, 167)
+def test_pretrained_models_adapt_on_real_photos(name, mean, count, trained):
+    """Only batch statistics need several photos, and the transformer is slow."""
+    folders, labels = sorted((SHARED / "data" / "imagenet_photos").iterdir()), torch.arange(count) * 167
     photos = [ImageOps.fit(Image.open(min(folders[label].iterdir())).convert("RGB"), (224, 224)) for label in labels]
     images = torch.stack([torchvision.transforms.functional.to_tensor(photo) for photo in photos])
     model = adapters.load_model(name)
-    assert model.record["mean"][0] == pytest.approx(mean)
+    assert model.description["mean"][0] == pytest.approx(mean)
     assert (adapters.create("source", model)(images).argmax(1) == labels).sum() > len(labels) / 2
-    for method, count in trained.items():
-        # On six clean photos the loss is so low that SAR would take it for a collapse, and reset.
+    for method, size in trained.items():
+        # On a few clean photos the loss is so low that SAR would take it for a collapse, and reset.
         options = {"reset_threshold": 0} if method == "sar" else {}
         adapter = adapters.create(method, model, logit_adjustment=True, **options)
         for _ in range(2):
             assert (adapter(images).argmax(1) == labels).sum() >= len(labels) / 2
-        assert (len(adapter.weights.values), adapter.updates) == (count, 2)
+        assert (len(adapter.weights.values), adapter.updates) == (size, 2)
         assert not torch.equal(adapter.weights.values, adapter.weights.source)
         adapter.reset()

@@ -18,11 +18,12 @@ from torchvision.transforms.functional import to_tensor
 
 import adapters
 from adapters import AdaptersError
-from adapters.models import Target, load_recorded, preprocessing
+from adapters.models import Target, load_fitted
 from adapters.models.evidence import Trial
-from adapters.models.normalized import Frame, Normalized
-from adapters.models.sizing import settle_size
-from adapters.models.source import Source
+from adapters.models.loading.opened import Opened
+from adapters.models.preprocessing import measuring
+from adapters.models.preprocessing.normalized import Frame, Normalized
+from adapters.models.preprocessing.sizing import settle_size
 from tests.adapters.colours import nearest_colour
 from tests.samples import small_benchmark, write_npz
 
@@ -82,10 +83,10 @@ PIPELINES = {
 @pytest.mark.parametrize("name", PIPELINES)
 def test_a_pipeline_is_reproduced(name):
     pipeline = PIPELINES[name]()
-    model = preprocessing.behind(pipeline, nn.Flatten(), name, None, None)
+    model = measuring.behind(pipeline, nn.Flatten(), name, None, None)
     for shape in [(20, 20), (64, 64), (40, 56), (61, 45)]:
         assert_same_input(model, pipeline, shape)
-        preprocessing.check(model, pipeline, shape)
+        measuring.check(model, pipeline, shape)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,7 @@ def test_a_step_that_we_would_miss_is_refused_and_named(step, own, where):
         return step(to_tensor(image))
 
     with pytest.raises(AdaptersError, match=where):
-        preprocessing.check(preprocessing.behind(pipeline, nn.Flatten(), "it", None, None), pipeline, (24, 24), own)
+        measuring.check(measuring.behind(pipeline, nn.Flatten(), "it", None, None), pipeline, (24, 24), own)
 
 
 def tuned(architecture="test_resnet", **kwargs):
@@ -130,15 +131,13 @@ def test_a_folder_straight_from_timm(prefix, safe, tmp_path):
 
 
 def test_a_timm_model_that_transformers_saved(tmp_path):
-    hub_folder(tmp_path / "timm", tuned())
+    pipeline = hub_folder(tmp_path / "timm", tuned())
     config = transformers.TimmWrapperConfig(architecture="test_resnet", num_labels=10)
     config.pretrained_cfg = json.loads((tmp_path / "timm" / "config.json").read_text())["pretrained_cfg"]
     transformers.TimmWrapperForImageClassification(config).save_pretrained(tmp_path / "wrapped")
     for weights in (None, tmp_path / "timm" / "model.safetensors"):
         model = adapters.load_model(str(tmp_path / "wrapped"), weights)
-        assert_same_input(
-            model, timms((3, 16, 16), mean=MEAN, std=STD, crop_pct=1, interpolation="bicubic")(), (20, 20)
-        )
+        assert_same_input(model, pipeline, (20, 20))
 
 
 def test_a_missing_folder_is_not_sought_on_the_hub():
@@ -175,12 +174,28 @@ def test_a_grey_transformer_of_another_size(tmp_path):
         {"hyper_parameters": {"mean": torch.tensor(MEAN), "std": torch.tensor(STD)}},
         {"config": {"img_mean": [255 * value for value in MEAN], "img_std": [255 * value for value in STD]}},
         {"mean": MEAN, "std": STD},
+        {"args": Namespace(mean=MEAN), "pretrained_cfg": {"mean": [0.5] * 3, "std": STD}},
+        {"mean": MEAN, "std": STD, "args": Namespace(mean=None, std=None)},
     ],
 )
 def test_other_scripts_arguments(entries, tmp_path):
     torch.save({"model": tuned().state_dict(), **entries}, tmp_path / "w.pt")
-    record = adapters.load_model("test_resnet", tmp_path / "w.pt").record
-    assert (record["mean"], record["std"]) == (pytest.approx(MEAN), pytest.approx(STD))
+    said = adapters.load_model("test_resnet", tmp_path / "w.pt").description
+    assert (said["mean"], said["std"]) == (pytest.approx(MEAN), pytest.approx(STD))
+
+
+def test_a_deviation_of_255_with_a_mean_of_0_is_for_pixels_up_to_255(tmp_path):
+    torch.save({"model": tuned().state_dict(), "mean": [0] * 3, "std": [255] * 3}, tmp_path / "w.pt")
+    images = torch.rand(2, 3, 16, 16)
+    assert_close(adapters.load_model("test_resnet", tmp_path / "w.pt").prepared(images), images)
+
+
+def test_a_checkpoints_own_arguments_come_before_a_config_in_other_words(tmp_path):
+    hub_folder(tmp_path, network := tuned(), side=16)
+    torch.save({"model": network.state_dict(), "args": Namespace(img_size=24, img_mean=[0.1] * 3)}, tmp_path / "w.pt")
+    model = adapters.load_model("test_resnet", tmp_path / "w.pt")
+    assert (model.frame.size, model.description["mean"]) == ((24, 24), [0.1] * 3)
+    assert model.description["std"] == list(STD)
 
 
 def test_arguments_that_make_no_sense_are_refused(tmp_path):
@@ -190,7 +205,7 @@ def test_arguments_that_make_no_sense_are_refused(tmp_path):
 
 
 def fitted(name, benchmark, weights=None):
-    return load_recorded(str(name), weights, benchmark.class_names, Target(benchmark, benchmark.domains[0]))
+    return load_fitted(str(name), weights, benchmark.class_names, Target(benchmark, benchmark.domains[0]))
 
 
 @pytest.mark.filterwarnings("ignore::adapters.AdaptersWarning")
@@ -199,7 +214,7 @@ def test_a_crop_is_left_out_only_where_the_build_has_made_one(benchmark, tmp_pat
     assert_same_input(fitted(tmp_path / "model", benchmark).module, pipeline, (16, 16))
     loaded = fitted(tmp_path / "model", small_benchmark(tmp_path, size=16, domains=["clean"]))
     assert_same_input(loaded.module, timms((3, 16, 16), mean=MEAN, std=STD, crop_pct=1.0)(), (16, 16))
-    assert "frame" not in loaded.record
+    assert "frame" not in loaded.description
 
 
 def test_a_run_resizes_and_its_saved_model_loads_as_it_ran(run, tmp_path):
@@ -230,7 +245,7 @@ def test_the_answers_settle_a_size_that_the_weights_do_not_state(learnt_at, note
     benchmark, frame = small_benchmark(tmp_path, cir=1, domains=["clean"], holdout=0.5), Frame((160, 160), (160, 160))
     model = Normalized(RightAtOneSize(nearest_colour()), [0], [1], "it", frame).eval()
     with pytest.warns(adapters.AdaptersWarning, match=note):
-        settle_size(Source(model, size_is="assumed"), frame, Trial(model, (16, 16), Target(benchmark, "clean")))
+        settle_size(Opened(model, size_is="assumed"), frame, Trial(model, (16, 16), Target(benchmark, "clean")))
     assert (model.frame is frame) == (learnt_at == 160)
 
 
@@ -253,10 +268,10 @@ def transformers_folder(tmp_path):
     ],
 )
 def test_editing_a_folders_settings_makes_another_model(file, change, transformers_folder, benchmark):
-    before, path = fitted(transformers_folder, benchmark).record["digest"], transformers_folder / file
-    assert fitted(transformers_folder, benchmark).record["digest"] == before
+    before, path = fitted(transformers_folder, benchmark).description["digest"], transformers_folder / file
+    assert fitted(transformers_folder, benchmark).description["digest"] == before
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
-    assert fitted(transformers_folder, benchmark).record["digest"] != before
+    assert fitted(transformers_folder, benchmark).description["digest"] != before
 
 
 def test_a_processor_beside_the_weights_comes_first(transformers_folder, tmp_path):

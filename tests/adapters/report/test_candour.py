@@ -1,11 +1,12 @@
 """Every table says what happened: failed seeds, sampled scoring, and who leads."""
 
+import pandas as pd
 import pytest
 
 import adapters
 from adapters import AdaptersError
 from adapters.report import compare_with, report
-from adapters.report.drawing import Line, Panel
+from adapters.report.drawing import Panel
 from adapters.report.failures import Survey
 from adapters.report.labels import Label
 from adapters.report.parts import Parts
@@ -96,5 +97,5 @@ def test_a_users_method_that_trains_by_its_own_means_is_marked_if_it_hardly_does
 @pytest.mark.parametrize(("sign", "off_axis"), [(1, ["low"]), (-1, ["high"]), (0, [])])
 def test_only_lines_far_behind_leave_the_axis(sign, off_axis):
     heights = {"low": 1, "tent": 40, "high": 90}
-    lines = {Label(name, Parts(), trains=name == "tent"): Line([y, y]) for name, y in heights.items()}
+    lines = {Label(name, Parts(), trains=name == "tent"): pd.DataFrame([y, y]) for name, y in heights.items()}
     assert [label.method for label in Panel("", lines, sign).off_axis] == off_axis

@@ -10,17 +10,17 @@ import torchvision
 from torch import Tensor, nn
 
 from adapters.errors import AdaptersError
-from adapters.models.checkpoints import load_weights
-from adapters.models.class_names import imagenet
-from adapters.models.libraries import fetch, from_timm
-from adapters.models.normalized import IMAGENET_MEAN, IMAGENET_STD, Frame, Normalized
-from adapters.models.source import Source
-from adapters.models.training import Training
+from adapters.models.loading.checkpoints import fetch, load_weights
+from adapters.models.loading.opened import Opened
+from adapters.models.loading.timm_models import from_timm
+from adapters.models.loading.training import Training
+from adapters.models.order.names import imagenet
+from adapters.models.preprocessing.normalized import IMAGENET_MEAN, IMAGENET_STD, Frame, Normalized
 
 RESNET50_V1 = "timm/resnet50.tv_in1k"  # timm's copy of torchvision's file, under the same keys
 
 
-def resnet50(weights: Path | None) -> Source:
+def resnet50(weights: Path | None) -> Opened:
     """torchvision's ImageNet ResNet-50 with the V1 weights, which the field uses; its default is V2."""
     if Training.of(weights).model_dump(exclude_defaults=True, exclude={"model", "pretrained"}):
         return from_timm("resnet50", weights)  # the same network, built and fed as the checkpoint's arguments say
@@ -29,40 +29,43 @@ def resnet50(weights: Path | None) -> Source:
     frame = Frame((224, 224), (256, 256), "bilinear")
     model = Normalized(network, IMAGENET_MEAN, IMAGENET_STD, "torchvision resnet50", frame)
     if weights:
-        return Source(model, size_is="assumed")
-    return Source(model, size_is="ignored", class_names=imagenet().classes)
+        return Opened(model, size_is="assumed")
+    return Opened(model, size_is="ignored", class_names=imagenet().classes)
 
 
-def resnet50_gn(weights: Path | None) -> Source:
+def resnet50_gn(weights: Path | None) -> Opened:
     """timm's ImageNet ResNet-50 with GroupNorm, as in SAR and the other papers on label shift."""
-    source = from_timm("resnet50_gn.a1h_in1k", weights)
-    return source if weights else replace(source, size_is="ignored")
+    opened = from_timm("resnet50_gn.a1h_in1k", weights)
+    return opened if weights else replace(opened, size_is="ignored")
 
 
-def vit_b16(weights: Path | None) -> Source:
+def vit_b16(weights: Path | None) -> Opened:
     """timm's ImageNet ViT-B/16."""
     # The tag is spelt out, because the bare name has meant different weights in different releases of timm.
     return from_timm("vit_base_patch16_224.augreg2_in21k_ft_in1k", weights)
 
 
-def resnext29(weights: Path | None) -> Normalized:
+def resnext29(weights: Path | None) -> Opened:
     """RobustBench's AugMix ResNeXt-29 for CIFAR-100. It needs --weights."""
     if weights is None:
         raise AdaptersError(
             "resnext29 needs --weights Hendrycks2020AugMix_ResNeXt.pt, RobustBench's CIFAR-100 model.\n"
             "Get it from https://drive.google.com/uc?id=1ocnHbvDdOBLvgNr6K7vEYL08hUdkD1Rv"
         )
-    return Normalized(load_weights(ResNeXt29(), weights, ignored=("mu", "sigma")), [0.5] * 3, [0.5] * 3, "ResNeXt-29")
+    network = load_weights(ResNeXt29(), weights, ignored=("mu", "sigma"))
+    return Opened(Normalized(network, [0.5] * 3, [0.5] * 3, "ResNeXt-29"))
 
 
-def resnet50_domainnet(weights: Path | None) -> Normalized:
+def resnet50_domainnet(weights: Path | None) -> Opened:
     """AdaContrast's source model for DomainNet-126. It needs --weights."""
     if weights is None:
         raise AdaptersError(
             "resnet50_domainnet needs --weights best_real_2020.pth.tar, AdaContrast's source model.\n"
             "Get it from https://drive.google.com/drive/folders/16vTNNzzAt4M1mmeLsOxSFDRzBogaNkJw"
         )
-    return Normalized(load_weights(adacontrast(), weights), IMAGENET_MEAN, IMAGENET_STD, "AdaContrast ResNet-50")
+    encoder = nn.Sequential(torchvision.models.resnet50(num_classes=256), nn.BatchNorm1d(256))
+    network = nn.Sequential(OrderedDict(encoder=encoder, fc=_WeightNormLinear(256, 126)))
+    return Opened(Normalized(load_weights(network, weights), IMAGENET_MEAN, IMAGENET_STD, "AdaContrast ResNet-50"))
 
 
 class ResNeXt29(nn.Module):
@@ -99,11 +102,6 @@ class _Block(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         inner = self.bn(self.conv_conv(self.bn_reduce(self.conv_reduce(features)).relu_())).relu_()
         return (self.bn_expand(self.conv_expand(inner)) + self.downsample(features)).relu_()
-
-
-def adacontrast() -> nn.Module:
-    encoder = nn.Sequential(torchvision.models.resnet50(num_classes=256), nn.BatchNorm1d(256))
-    return nn.Sequential(OrderedDict(encoder=encoder, fc=_WeightNormLinear(256, 126)))
 
 
 class _WeightNormLinear(nn.Module):

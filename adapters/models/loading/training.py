@@ -2,32 +2,25 @@
 
 import ast
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import (
-    AliasChoices,
-    BaseModel,
-    Field,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-)
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
 
 from adapters.errors import AdaptersError, first_line
-from adapters.models.checkpoints import file_and_entry
+from adapters.models.loading.checkpoints import file_and_entry
 from adapters.models.tensor_files import read_entries
 
-_SECTIONS = ("args", "hyper_parameters", "hparams", "config", "cfg", "opt", "data_config", "pretrained_cfg")
+_SECTIONS = ("args", "hyper_parameters", "hparams", "config", "cfg", "opt", "data_config")
 _SECTIONS_OF_OPEN_CLIP = ("model_cfg", "preprocess_cfg")
 # Where timm's train.py, timm's and open_clip's Hub folders, and open_clip's training script put them
 _FILES = ("args.yaml", "config.json", "open_clip_config.json", "../params.txt")
+_MEANS, _STDS = ("mean", "image_mean", "img_mean", "norm_mean"), ("std", "image_std", "img_std", "norm_std")
 _SIZES = ("val_crop_size", "input_size", "img_size", "image_size", "force_image_size")
+_WIDEST_STD = 10  # for pixels in [0, 1]
 # A stranger's file must not choose what timm loads.
 _LOADS_FILES = ("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir")
 
@@ -36,14 +29,27 @@ def _any_of(*names: str) -> Any:
     return Field(None, validation_alias=AliasChoices(*names))
 
 
+def _numbers(given: Any) -> Any:
+    """From one number, a tensor or a printed list."""
+    given = _typed(given)
+    given = given.flatten().tolist() if hasattr(given, "flatten") else given
+    return [given] if isinstance(given, int | float) else given
+
+
+def _sides(given: Any) -> Any:
+    """From one side, two, or two after the channels."""
+    given = _numbers(given)
+    return (2 * list(given))[-2:] if isinstance(given, list | tuple) else given
+
+
 class Training(BaseModel):
-    """Each is None where the script left it to the library."""
+    """Each is None where the script left it to the library. `mean` and `std` are for pixels in [0, 1]."""
 
     model: str | None = None
     pretrained: str | None = None  # the tag of open_clip's that it started from
-    mean: tuple[float, ...] | None = _any_of("mean", "image_mean", "img_mean", "norm_mean")
-    std: tuple[PositiveFloat, ...] | None = _any_of("std", "image_std", "img_std", "norm_std")
-    size: tuple[PositiveInt, PositiveInt] | None = _any_of(*_SIZES)
+    mean: Annotated[tuple[float, ...] | None, BeforeValidator(_numbers)] = _any_of(*_MEANS)
+    std: Annotated[tuple[PositiveFloat, ...] | None, BeforeValidator(_numbers)] = _any_of(*_STDS)
+    size: Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_sides)] = _any_of(*_SIZES)
     crop_pct: float | None = Field(default=None, gt=0, validation_alias=AliasChoices("crop_pct", "eval_crop_ratio"))
     crop_mode: str | None = None
     interpolation: str | None = _any_of("interpolation", "image_interpolation")
@@ -55,40 +61,32 @@ class Training(BaseModel):
 
     @classmethod
     def of(cls, weights: Path | None) -> Self:
+        """The first to state a thing decides it, in whatever word: the file, those beside it, then timm's config."""
         if weights is None:
             return cls()
         file = file_and_entry(weights)[0]
+        files = [read_entries(file), *(read_settings(file.parent / name) for name in _FILES)]
         said: dict[str, Any] = {}
-        for entries in [read_entries(file), *(read_settings(file.parent / name) for name in _FILES)]:
-            said |= {name: value for name, value in _flat(entries).items() if said.get(name) is None}
-        try:
-            return cls.model_validate(_translated(said))
-        except ValidationError as error:
-            message = AdaptersError.invalid(f"training argument in or beside {file}:", error)
-            raise AdaptersError(f"{message}\nMend it, or save the state_dict() alone in another folder.") from None
+        for entries in [*files, *({"config": each.get("pretrained_cfg")} for each in files)]:
+            try:
+                stated = cls.model_validate(_translated(entries))
+            except ValidationError as error:
+                message = AdaptersError.invalid(f"training argument in or beside {file}:", error)
+                raise AdaptersError(f"{message}\nMend it, or save the state_dict() alone in another folder.") from None
+            said = stated.model_dump(exclude_defaults=True) | stated._rescaled() | said
+        return cls().model_copy(update=said)
 
-    def statistics(self, mean: Sequence[float], std: Sequence[float]) -> tuple[list[float], list[float]]:
-        """For pixels in [0, 1]. The arguments are the library's own."""
-        unit = 255 if self.mean and max(self.mean) > 1 else 1
-        return (
-            [value / unit for value in self.mean] if self.mean else list(mean),
-            [value / unit for value in self.std] if self.std else list(std),
-        )
+    def _rescaled(self) -> dict[str, tuple[float, ...]]:
+        """Statistics for pixels up to 255, converted. A mean of 0 fits both scales, so the deviation counts too."""
+        if max(self.mean or [0]) <= 1 and max(self.std or [0]) <= _WIDEST_STD:
+            return {}
+        stated = self.model_dump(include={"mean", "std"}, exclude_none=True)
+        return {name: tuple(value / 255 for value in values) for name, values in stated.items()}
 
     def dumps(self) -> str:
         """In words that `of` reads."""
         said = self.model_dump(exclude_defaults=True)
-        return json.dumps(
-            {"input_size" if name == "size" else name: value for name, value in said.items()}, default=str
-        )
-
-    @field_validator("mean", "std", "size", mode="before")
-    @classmethod
-    def _numbers(cls, given: Any, about: ValidationInfo) -> Any:
-        given = _typed(given)
-        given = given.flatten().tolist() if hasattr(given, "flatten") else given
-        given = [given] if isinstance(given, int | float) else given
-        return (2 * list(given))[-2:] if about.field_name == "size" and isinstance(given, list | tuple) else given
+        return json.dumps({"input_size" if key == "size" else key: said[key] for key in said}, default=str)
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -117,22 +115,17 @@ def _typed(value: Any) -> Any:
     return value
 
 
-def _flat(entries: Mapping[str, Any]) -> dict[str, Any]:
-    sections: list[Any] = [] if "model_type" in entries else [entries]  # transformers leaves it to its processor
-    sections += [entries.get(name) for name in (*_SECTIONS, *_SECTIONS_OF_OPEN_CLIP)]
-    tables = [section for section in sections if isinstance(section, Mapping)]
-    said = {name: value for table in tables for name, value in table.items()}
-    return said | ({"model_kwargs": entries["model_args"]} if isinstance(entries.get("model_args"), dict) else {})
-
-
 def _is_blank(value: Any) -> bool:
-    return isinstance(value, str) and not value
+    return value is None or (isinstance(value, str) and not value)
 
 
-def _translated(said: dict[str, Any]) -> dict[str, Any]:
-    """Other scripts' words in timm's."""
-    is_timm = {"class_map", "crop_pct", "img_size"} <= said.keys()
-    said = {name: value for name, value in said.items() if value is not None and not _is_blank(value)}
+def _translated(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """What one file's sections say, with other scripts' words in timm's."""
+    sections: list[Any] = [] if "model_type" in entries else [entries]  # transformers leaves it to its processor
+    sections += map(entries.get, (*_SECTIONS, *_SECTIONS_OF_OPEN_CLIP))
+    pairs = [pair for section in sections if isinstance(section, Mapping) for pair in section.items()]
+    is_timm = {"class_map", "crop_pct", "img_size"} <= dict(pairs).keys()
+    said: dict[str, Any] = {name: value for name, value in pairs if not _is_blank(value)}
     said |= {name: None for name in ("model", "pretrained") if not isinstance(said.get(name), str)}
     if isinstance(said.get("std"), int | float) and "mean" not in said:  # that of some noise, or of initial weights
         del said["std"]
@@ -140,7 +133,7 @@ def _translated(said: dict[str, Any]) -> dict[str, Any]:
         said = {"mean": 0.5, "std": 0.5} | said
     if all(isinstance(said.get(name), int) for name in ("val_crop_size", "val_resize_size")):
         said["crop_pct"] = said["val_crop_size"] / (said["val_resize_size"] + 0.5)  # timm rounds the side down
-    kwargs = said.get("model_kwargs", {})
+    kwargs = entries["model_args"] if isinstance(entries.get("model_args"), dict) else said.get("model_kwargs", {})
     if isinstance(kwargs, Mapping):
         flags = {"global_pool": "gp", "in_chans": "in_chans", "bn_eps": "bn_eps"} if is_timm else {}
         kwargs = {name: said[flag] for name, flag in flags.items() if flag in said} | dict(kwargs)

@@ -25,9 +25,12 @@ class Frame(nn.Module):
         self.always = False  # whether images that have the size already are cropped as well
 
     def forward(self, images: Tensor) -> Tensor:
-        height, width = images.shape[2], images.shape[3]
-        if height == self.size[0] and width == self.size[1] and not self.always:
+        if images.shape[2] == self.size[0] and images.shape[3] == self.size[1] and not self.always:
             return images
+        return self.cut(images)
+
+    def cut(self, images: Tensor) -> Tensor:
+        height, width = images.shape[2], images.shape[3]
         rows, columns = self.scaled
         if self.keeps_aspect:
             rows, columns = max(rows, columns * height // width), max(columns, rows * width // height)
@@ -60,8 +63,9 @@ class Normalized(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.frame, self.channels = network, frame, channels
-        self.record: dict[str, Any] = {"architecture": architecture, "mean": list(mean), "std": list(std)}
-        self.record |= {} if channels == "rgb" else {"channels": channels}
+        self.description: dict[str, Any] = {"architecture": architecture, "mean": list(mean), "std": list(std)}
+        if channels != "rgb":
+            self.description["channels"] = channels
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
 
@@ -70,8 +74,9 @@ class Normalized(nn.Module):
         return output if isinstance(output, Tensor) else getattr(output, "logits", output)
 
     def prepared(self, images: Tensor) -> Tensor:
-        if self.frame is not None:
-            images = self.frame(images)
+        return self.coloured(images if self.frame is None else self.frame(images))
+
+    def coloured(self, images: Tensor) -> Tensor:
         if self.channels == "bgr":
             images = images.flip(1)
         elif self.channels == "grey" and images.shape[1] == 3:

@@ -5,37 +5,37 @@ from typing import Any
 from torch import Tensor
 
 from adapters.errors import caution
-from adapters.models import preprocessing
 from adapters.models.evidence import Trial
-from adapters.models.normalized import Frame, Normalized, Size
-from adapters.models.source import Source
+from adapters.models.loading.opened import Opened
+from adapters.models.preprocessing import measuring
+from adapters.models.preprocessing.normalized import Frame, Normalized, Size
 
 
-def check_preprocessing(source: Source, size: Size) -> None:
+def check_preprocessing(opened: Opened, size: Size) -> None:
     """At the benchmark's size if the library is to resize it, and else at the model's own."""
-    if source.pipeline and isinstance(model := source.module, Normalized):
-        size = model.frame.size if model.frame and source.size_is != "stated" else size
-        preprocessing.check(model, source.pipeline, size, source.own_logits)
+    if opened.pipeline and isinstance(model := opened.module, Normalized):
+        size = model.frame.size if model.frame and opened.size_is != "stated" else size
+        measuring.check(model, opened.pipeline, size, opened.own_logits)
 
 
-def settle_size(source: Source, frame: Frame, trial: Trial) -> dict[str, Any]:
-    """Keep or drop the model's frame, and return what the result records of it."""
-    model: Any = source.module
+def settle_size(opened: Opened, frame: Frame, trial: Trial) -> bool:
+    """Keep or drop the model's frame, and return whether it changes the benchmark's images."""
+    model: Any = opened.module
     if (target := trial.target) is None:
-        model.frame = frame if source.size_is == "stated" else None
-        return {}
+        model.frame = frame if opened.size_is == "stated" else None
+        return False
     own, given = ("×".join(map(str, size)) for size in (frame.size, target.size))
     if frame.size == target.size:
-        frame.always = source.size_is == "stated" and frame.scaled != frame.size and not target.is_framed
+        frame.always = opened.size_is == "stated" and frame.scaled != frame.size and not target.is_framed
         if not frame.always:
-            return {}
+            return False
         caution(f"The model's library keeps the middle {frame.size[0] / frame.scaled[0]:.0%} of each side, so we do.")
-    elif source.size_is == "stated":
+    elif opened.size_is == "stated":
         caution(f"The model states a size of {own}, so the benchmark's {given} images are resized as its library does.")
-    elif source.size_is == "ignored":
+    elif opened.size_is == "ignored":
         caution(f"The model was trained at {own}. As in the papers, the benchmark's {given} images are not resized.")
         model.frame = None
-        return {}
+        return False
     elif _answers_better_framed(model, frame, trial):
         caution(f"The weights state no size. The {given} images are resized to {own}, as the answers are far better.")
     else:
@@ -43,8 +43,8 @@ def settle_size(source: Source, frame: Frame, trial: Trial) -> dict[str, Any]:
             f"The weights state no size, and the {given} images are not resized to {own}, as the answers are not "
             "clearly better. To state it, write img_size: N in args.yaml beside the weights."
         )
-        return {}
-    return {"frame": frame.extra_repr()}
+        return False
+    return True
 
 
 def _answers_better_framed(model: Any, frame: Frame, trial: Trial) -> bool:

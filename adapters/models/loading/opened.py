@@ -7,12 +7,12 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from adapters.models.preprocessing import Pipeline
-from adapters.models.training import Training
+from adapters.models.loading.training import Training
+from adapters.models.preprocessing.measuring import Pipeline
 
 
 @dataclass
-class Source:
+class Opened:
     module: nn.Module
     pipeline: Pipeline | None = None  # the library's own preprocessing, which ours is checked against
     own_logits: Callable[[Tensor], Tensor] | None = None  # the library's own network, if `module` holds another

@@ -1,6 +1,7 @@
-"""Putting a model's outputs in the order of a benchmark's classes."""
+"""Choosing the order of a model's outputs: by their names or, failing that, by its answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,13 +9,15 @@ import torch
 from torch import Tensor
 
 from adapters.errors import AdaptersError, caution
-from adapters.models.class_lists import ClassLists, saved_lists
-from adapters.models.class_names import outputs_by_name, sorted_orders
 from adapters.models.evidence import Trial
-from adapters.models.heads import Reordered, reorder
-from adapters.models.source import Source
+from adapters.models.loading.opened import Opened
+from adapters.models.order.heads import Reordered, reorder
+from adapters.models.order.lists import saved_lists
+from adapters.models.order.names import naturally, outputs_by_name, outputs_if_sorted
 
 _LIBRARY = "the model's own list of classes"
+_AS_TEXT = "the order of text, as torchvision sorts folders"
+_NATURAL = "natural order without letter case, as timm sorts folders"
 
 
 class Order(NamedTuple):
@@ -33,13 +36,16 @@ def put_in_order(order: Order | None, trial: Trial) -> Reordered:
     return reordered
 
 
-def by_name(
-    source: Source, weights: Path | None, classes: Sequence[str], words: Sequence[str], trial: Trial
-) -> Order | None:
+def by_name(opened: Opened, weights: Path | None, class_names: Sequence[str] | None, trial: Trial) -> Order | None:
     """By the first list of the model's classes that has a name for each output."""
-    for lists in _lists(source, weights, {*classes, *words}):
-        if [*map(list, lists.values())] in ([list(classes)], [list(words)]):  # the usual case needs no pass
-            return Order(list(range(len(classes))), list(classes), "")
+    classes = list(trial.target.benchmark.classes if trial.target else class_names or ())
+    if not classes or opened.is_prompted:
+        return None
+    words = list(class_names or classes)
+    last_resort = [{_LIBRARY: list(opened.class_names)}] if opened.class_names else []
+    for lists in chain(saved_lists(weights, opened.folder, {*classes, *words}), last_resort):
+        if list(lists.values()) in ([classes], [words]):  # the usual case needs no pass
+            return Order(list(range(len(classes))), classes, "")
         fitting = {where: names for where, names in lists.items() if len(names) == trial.output_count}
         for where in sorted(lists.keys() - fitting.keys()):
             if where != _LIBRARY and {*lists[where]} & {*classes, *words}:
@@ -53,19 +59,14 @@ def by_name(
     return None
 
 
-def _lists(source: Source, weights: Path | None, known: set[str]) -> Iterator[ClassLists]:
-    yield from saved_lists(weights, source.folder, known)
-    if source.class_names:
-        yield {_LIBRARY: list(source.class_names)}
-
-
-def by_evidence(source: Source, trial: Trial) -> Order | None:
+def by_evidence(opened: Opened, trial: Trial) -> Order | None:
     """For a model without names, if the folders that it may have learnt from can be sorted in another order."""
-    assert trial.target
+    if not trial.target or opened.is_prompted:
+        return None
     benchmark = trial.target.benchmark
     classes, usual = benchmark.classes, list(range(len(benchmark.classes)))
-    (_, as_text), (timms, natural) = (orders := sorted_orders(classes)).items()
-    rivals = {tuple(rows): title for title, rows in orders.items() if rows != usual}
+    as_text, natural = outputs_if_sorted(classes, str), outputs_if_sorted(classes, naturally)
+    rivals = {tuple(rows): title for rows, title in [(as_text, _AS_TEXT), (natural, _NATURAL)] if rows != usual}
     if not rivals or trial.output_count != len(classes):
         return None
     readings = [usual, *map(list, rivals)]
@@ -80,8 +81,8 @@ def by_evidence(source: Source, trial: Trial) -> Order | None:
         reason = f"in {rivals.get(tuple(rows))}, which its answers clearly follow"
     elif usual != as_text or benchmark.dataset.classes:
         return None  # the dataset itself numbers its classes
-    elif source.training.natural_order:
-        rows, reason = natural, f"in {timms}, since timm's script trained it"
+    elif opened.training.natural_order:
+        rows, reason = natural, f"in {_NATURAL}, since timm's script trained it"
     else:
         first = next(label for label in usual if natural[label] != label)
         raise AdaptersError(

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from adapters.errors import AdaptersError, first_line
-from adapters.models.normalized import Channels, Frame, Normalized, Size
+from adapters.errors import AdaptersError
+from adapters.models.faults import reported_as
+from adapters.models.preprocessing.normalized import Channels, Frame, Normalized, Size
 
 Pipeline = Callable[[Image.Image], Tensor]  # from an RGB image to the network's input
 
@@ -23,11 +24,9 @@ _CHANNEL_ORDERS: dict[tuple[int, ...], Channels] = {(0, 1, 2): "rgb", (2, 1, 0):
 @torch.no_grad()
 def behind(pipeline: Pipeline, network: nn.Module, architecture: str, mean: Any, std: Any) -> Normalized:
     """`mean` and `std` are the stated ones. They are kept if the pipeline bears them out, as they have more digits."""
-    try:
+    with reported_as(f"The preprocessing of {architecture} fails."):
         black, white, orange = (pipeline(Image.new("RGB", (96, 96), c)) for c in ("black", "white", "#ff8000"))
         resizes = pipeline(Image.new("RGB", (104, 104))).shape == black.shape
-    except Exception as error:
-        raise AdaptersError(f"The preprocessing of {architecture} fails. {first_line(error)}") from error
     low, high, tint = (_middle(image) for image in (black, white, orange))
     channels = _CHANNEL_ORDERS.get(tuple(((tint - low) / (high - low)).argsort(descending=True).tolist()), "rgb")
     measured = torch.stack([-low, torch.ones_like(low)]) / (high - low)
@@ -43,7 +42,7 @@ def behind(pipeline: Pipeline, network: nn.Module, architecture: str, mean: Any,
 @torch.no_grad()
 def check(model: Normalized, pipeline: Pipeline, size: Size, own: Callable[[Tensor], Tensor] | None = None) -> None:
     """Refuse a model whose logits are not its library's. `own` gives the first of those, if we rebuilt the network."""
-    images, name = _made_up(3, 3, size, seed=1), model.record["architecture"]
+    images, name = _made_up(3, 3, size, seed=1), model.description["architecture"]
     theirs, ours = _through(pipeline, images), _always_framed(model, images)
     if ours.shape != theirs.shape:
         shapes = ["×".join(map(str, inputs.shape[1:])) for inputs in (theirs, ours)]
@@ -81,10 +80,7 @@ def _frame(through: Callable[[Tensor], Tensor], size: Size) -> Frame:
     pairs = [(texture, wanted) for texture, wanted in pairs if wanted.shape[2:] == size]
 
     def error(frame: Frame) -> float:
-        frame.always = True
-        total = sum(float((frame(texture) - wanted).abs().mean()) for texture, wanted in pairs)
-        frame.always = False
-        return total
+        return sum(float((frame.cut(texture) - wanted).abs().mean()) for texture, wanted in pairs)
 
     near = [(max(size[0], scaled[0] + step), max(size[1], scaled[1] + step)) for step in (0, -1, 1)]
     choices = product(near, _MODES[:1], (True, False), (True, False))
@@ -105,12 +101,7 @@ def _through(pipeline: Pipeline, images: Tensor) -> Tensor:
 
 
 def _always_framed(model: Normalized, images: Tensor) -> Tensor:
-    if model.frame is None:
-        return model.prepared(images)
-    before, model.frame.always = model.frame.always, True
-    inputs = model.prepared(images)
-    model.frame.always = before
-    return inputs
+    return model.coloured(model.frame.cut(images) if model.frame else images)
 
 
 def _bears_out(measured: Tensor, mean: Any, std: Any) -> bool:

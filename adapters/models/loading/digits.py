@@ -8,18 +8,20 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import streams
-from adapters.models.checkpoints import load_weights
+from adapters.models.loading.checkpoints import load_weights
+from adapters.models.loading.opened import Opened
 
 EPOCHS, BATCH_SIZE = 5, 64
 
 
-def digits(weights: Path | None) -> nn.Module:
+def digits(weights: Path | None) -> Opened:
     """The demo's two-layer network, trained on first use."""
     network = _network()
     if weights:
-        return load_weights(network, weights)
-    network.load_state_dict(_trained())
-    return network
+        load_weights(network, weights)
+    else:
+        network.load_state_dict(_trained())
+    return Opened(network)
 
 
 def _network() -> nn.Sequential:

@@ -3,16 +3,18 @@
 import inspect
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
-from adapters.errors import AdaptersError, first_line
-from adapters.models.checkpoints import load_weights
-from adapters.models.class_lists import names_in
-from adapters.models.source import Source
+from adapters.errors import AdaptersError
+from adapters.models.faults import reported_as
+from adapters.models.loading.checkpoints import load_weights
+from adapters.models.loading.opened import Opened
+from adapters.models.order.lists import names_in
 from adapters.plugins import load_plugin
 from adapters.provenance import digest_of, file_of, is_local, with_imports
 from adapters.reads import digest_with_reads, watching
@@ -20,34 +22,25 @@ from adapters.reads import digest_with_reads, watching
 _OF_EVERY_MODULE = set(vars(nn.Module()))
 
 
-def from_factory(name: str, weights: Path | None, class_names: Sequence[str] | None) -> Source:
+def from_factory(name: str, weights: Path | None, class_names: Sequence[str] | None) -> Opened:
     factory, code = load_plugin(name)
-    try:
+    asks = False
+    with suppress(TypeError, ValueError):  # it has no signature
         asks = class_names is not None and "class_names" in inspect.signature(factory).parameters
-    except (TypeError, ValueError):
-        asks = False
-    try:
-        with watching(name) as read:
-            module = factory(class_names=list(class_names or ())) if asks else factory()
-    except Exception as error:
-        given = "class_names" if asks else "no arguments"
-        raise AdaptersError(f"{name} failed when called with {given}. {first_line(error)}") from error
+    given = "class_names" if asks else "no arguments"
+    with reported_as(f"{name} failed when called with {given}."), watching(name) as read:
+        module = factory(class_names=list(class_names or ())) if asks else factory()
     if not isinstance(module, nn.Module):
         raise AdaptersError(f"{name} returned {type(module).__name__}. It must return a torch.nn.Module.")
     # The layers may come from files that no import statement names, or be chosen by something outside any file.
     kinds = {kind: file for kind in set(map(type, module.modules())) if (file := file_of(kind)) and is_local(file)}
     layers = re.sub(r"0x[0-9a-f]+|plugin_[0-9a-f]+", "", repr(module))
-    values = [
-        value
-        for path, layer in module.named_modules()
-        if type(layer) in kinds
-        for value in _values(path, {name: value for name, value in vars(layer).items() if name not in _OF_EVERY_MODULE})
-    ]
-    settings = digest_of(
-        [code.encode(), layers.encode(), *values, digest_with_reads(with_imports(kinds.values()), read).encode()]
-    )
+    texts = [code.encode(), layers.encode(), digest_with_reads(with_imports(kinds.values()), read).encode()]
+    for path, layer in module.named_modules():
+        if type(layer) in kinds:
+            texts += _values(path, {key: value for key, value in vars(layer).items() if key not in _OF_EVERY_MODULE})
     module = load_weights(module, weights) if weights else module
-    return Source(module, class_names=names_in(module), is_prompted=asks, settings=settings)
+    return Opened(module, class_names=names_in(module), is_prompted=asks, settings=digest_of(texts))
 
 
 def _values(path: str, value: Any, depth: int = 0) -> Iterator[bytes]:

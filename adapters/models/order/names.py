@@ -1,9 +1,12 @@
 """Which of a model's outputs is each of a benchmark's classes, by their names."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
+
+import numpy as np
+from boltons.iterutils import bucketize
 
 import streams
 from adapters.errors import AdaptersError, caution
@@ -46,20 +49,13 @@ def outputs_by_name(names: Sequence[str], where: str, classes: Sequence[str], wo
     return [found.get(label, label) for label in range(len(classes))]
 
 
-def sorted_orders(classes: Sequence[str]) -> dict[str, list[int]]:
+def outputs_if_sorted(classes: Sequence[str], key: Callable[[str], Any]) -> list[int]:
     """Each class's output, in a model that learnt from folders of these names."""
-    keys = {
-        "the order of text, as torchvision sorts folders": str,
-        "natural order without letter case, as timm sorts folders": _naturally,
-    }
-    orders = {}
-    for title, key in keys.items():
-        ranked = sorted(range(len(classes)), key=lambda label, key=key: key(classes[label]))  # type: ignore[misc]
-        orders[title] = sorted(range(len(classes)), key=ranked.__getitem__)
-    return orders
+    return np.argsort(sorted(range(len(classes)), key=lambda label: key(classes[label]))).tolist()
 
 
-def _naturally(name: str) -> list[int | str]:
+def naturally(name: str) -> list[int | str]:
+    """timm's key, which would take seconds to import."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())]
 
 
@@ -83,12 +79,12 @@ def _matches(outputs: list[tuple[str, ...]], labels: list[tuple[str, ...]]) -> d
             taken = {*found, *found.values()}
             same = (at for at, spellings in enumerate(labels) if spellings[level] == outputs[at][level] != "")
             found |= {at: at for at in same if at not in taken}
-        sides: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-        for side, (items, taken) in enumerate([(labels, set(found)), (outputs, set(found.values()))]):
-            for at, spellings in enumerate(items):
-                if spellings[level] and at not in taken:
-                    sides[spellings[level]][side].append(at)
-        for ours, theirs in sides.values():
-            if len(ours) == len(theirs):
-                found |= dict(zip(ours, theirs, strict=True))
+        ours, theirs = _by_spelling(labels, level, set(found)), _by_spelling(outputs, level, set(found.values()))
+        for spelling, places in ours.items():
+            if spelling and len(places) == len(theirs.get(spelling, ())):
+                found |= dict(zip(places, theirs[spelling], strict=True))
     return found
+
+
+def _by_spelling(names: list[tuple[str, ...]], level: int, taken: set[int]) -> dict[str, list[int]]:
+    return bucketize((at for at in range(len(names)) if at not in taken), lambda at: names[at][level])

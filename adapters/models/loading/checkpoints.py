@@ -1,4 +1,4 @@
-"""Finding a model's weights in a checkpoint, and loading them strictly."""
+"""Fetching a checkpoint, finding a model's weights in it, and loading them strictly."""
 
 import re
 from collections import Counter
@@ -6,9 +6,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
 from adapters.errors import AdaptersError, caution
+from adapters.models.faults import reported_as
 from adapters.models.tensor_files import read_tensors
 
 M = TypeVar("M", bound=nn.Module)
@@ -17,6 +19,12 @@ _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])|averag|avg|shadow", re.IGNORECASE)
 _USUAL = re.compile(r"((state_dict|model_state_dict|model|top)\.)+")
 _COUNTERS = ("num_batches_tracked", "n_averaged")  # no prediction depends on them, and old files lack them
+
+
+def fetch(repository: str, file: str, remedy: str = "Check the name of the repository or folder.") -> Path:
+    repository, _, revision = repository.partition("@")
+    with reported_as(f"Cannot fetch {repository}.", remedy):
+        return Path(hf_hub_download(repository, file, revision=revision or None))
 
 
 def file_and_entry(weights: Path) -> tuple[Path, str]:

@@ -1,0 +1,1 @@
+"""From a model's outputs to a benchmark's classes."""

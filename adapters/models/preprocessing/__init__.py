@@ -1,0 +1,1 @@
+"""From RGB in [0, 1] to the input that a network was trained on."""
