@@ -44,7 +44,7 @@ def with_imports(files: Iterable[Path], package: str = "") -> set[Path]:
 
 def our_code(method: type) -> str:
     """A digest of the core and of the built-in methods that this one is made from. Comments are no part of it."""
-    files = {file for folder in _DECISIVE_FOLDERS for file in (_PACKAGE / folder).glob("*.py")}
+    files = {file for folder in _DECISIVE_FOLDERS for file in (_PACKAGE / folder).rglob("*.py")}
     files |= {file for base in method.__mro__ if (file := file_of(base)) and file.is_relative_to(_PACKAGE)}
     files |= set(filter(None, [file_of(streams.all_acc)]))
     return digest_of(_statements(file) for file in files if file.name not in _ONLOOKERS)[:16]

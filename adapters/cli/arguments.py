@@ -11,7 +11,7 @@ import streams
 from adapters.errors import AdaptersError
 
 RUNNING = ("torch", "timm", "psutil")
-REPORTING = ("matplotlib", "jinja2", "pandas", "scipy")
+REPORTING = ("matplotlib", "jinja2", "pandas", "scipy", "textalloc")
 
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other option. May be repeated.")

@@ -16,8 +16,8 @@ from adapters.core.process import seeded
 from adapters.errors import AdaptersError, caution, gather_cautions
 from adapters.methods import create, find_method, name_of
 from adapters.methods.foreign import Foreign
-from adapters.models import Target, load_recorded
-from adapters.models.checkpoints import file_and_entry
+from adapters.models import Target, load_fitted
+from adapters.models.loading.checkpoints import file_and_entry
 from adapters.provenance import our_code
 from adapters.reads import digest_with_reads, watching
 from adapters.results.result import (
@@ -55,7 +55,7 @@ class Ready:
                 )
             target = Target(self.benchmark, self.domains[0], spec.options.get("logits_at"))
             with watching(f"{spec.model} {spec.method} {spec.options}") as read:
-                self._model = load_recorded(spec.model, spec.weights, self.benchmark.class_names, target)
+                self._model = load_fitted(spec.model, spec.weights, self.benchmark.class_names, target)
                 options = self._options(issubclass(method, Learner))
                 self.adapter = create(method, self._model.module.to(device), **options)
                 self.adapter.checks_inputs = False
@@ -98,7 +98,7 @@ class Ready:
                 source=self.benchmark.source_digest,
                 images=self.benchmark.image_digests,
             ),
-            model=self._model.record,
+            model=self._model.description,
             method_digest=self._method_digest,
             code=self._code,
             calibration=self.calibration.description,
@@ -195,8 +195,8 @@ class Ready:
             version("tta-streams"),
             self._code,
             self.benchmark.manifest.content,
-            self._model.record["digest"],
-            self._model.record.get("architecture"),
+            self._model.description["digest"],
+            self._model.description.get("architecture"),
             self._name,
             self._method_digest,
             self._read,
@@ -214,7 +214,7 @@ class Ready:
             "another method": earlier.method != self._name,
             "other code in tta-streams": earlier.code != self._code,
             "other code for the method": earlier.method_digest != self._method_digest,
-            "other weights or code for the model": earlier.model.get("digest") != self._model.record["digest"],
+            "other weights or code for the model": earlier.model.get("digest") != self._model.description["digest"],
         }
         return next((cause for cause, applies in causes.items() if applies), "other settings or input files")
 
