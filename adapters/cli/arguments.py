@@ -11,7 +11,7 @@ import streams
 from adapters.errors import AdaptersError
 
 RUNNING = ("torch", "timm", "psutil")
-REPORTING = ("matplotlib", "jinja2", "pandas", "scipy")
+REPORTING = ("matplotlib", "jinja2", "pandas", "scipy", "textalloc")
 FLAG_NAMES = {"domains": "--domain", "parts": "--with"}
 
 Assignments = Annotated[
