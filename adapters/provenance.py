@@ -4,8 +4,9 @@ import ast
 import hashlib
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import streams
 
@@ -39,10 +40,23 @@ def with_imports(files: Iterable[Path], package: str = "") -> set[Path]:
     return found
 
 
-def revision_of(pieces: Iterable[object]) -> str:
-    """The revisions that the classes of a method and its parts declare, with those of their bases."""
+def code_of(method: Any, digests: Mapping[type, str | None]) -> tuple[str, dict[str, str]]:
+    """The revisions of a started method with its own parts, and for each added part its digest or its revisions."""
+    assembly = method.assembly
+    own = [part for part in assembly.parts.values() if part not in assembly.added]
+    core = _revisions([method, *own])
+    added = {
+        name: ".".join(filter(None, [digests.get(type(part)), *_revisions([part])[1:]]))
+        for name, part in assembly.parts.items()
+        if part in assembly.added
+    }
+    return ".".join(core), {name: code for name, code in added.items() if code}
+
+
+def _revisions(pieces: Iterable[object]) -> list[str]:
+    """Those that their classes and bases declare. The first is the core's."""
     classes = dict.fromkeys(base for piece in pieces for base in reversed(type(piece).__mro__))
-    return ".".join(str(vars(each)["revision"]) for each in classes if "revision" in vars(each))
+    return [str(vars(each)["revision"]) for each in classes if "revision" in vars(each)]
 
 
 def _imports(file: Path) -> Iterator[tuple[str, Path]]:

@@ -16,5 +16,8 @@ def pytest_runtest_setup(item):
             pytest.skip("no NVIDIA GPU")
 
 
-def pytest_collection_finish():
-    gc.freeze()  # each run ends with a collection, which need not go through all that the tests import
+@pytest.fixture(autouse=True)
+def short_collections():
+    """Each run ends with a collection, which need not go through all that the tests have imported."""
+    gc.collect()
+    gc.freeze()

@@ -10,7 +10,7 @@ from typer import Argument, Option
 import streams
 from adapters.errors import AdaptersError
 
-RUNNING = ("torch", "timm", "psutil")
+RUNNING = ("torch", "timm", "psutil", "pandas")
 REPORTING = ("matplotlib", "jinja2", "pandas", "scipy", "textalloc")
 FLAG_NAMES = {"domains": "--domain", "parts": "--with"}
 

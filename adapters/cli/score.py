@@ -32,7 +32,7 @@ def score(
     **given: Any,
 ) -> None:
     """Score finished runs again from their trajectories, without adapting. What you leave out stays as it was."""
-    require(*RUNNING, "pandas")
+    require(*RUNNING)
     from adapters.runs.runner import execute
     from adapters.studies import sweep as sweeps
     from adapters.studies.rescoring import scoring_jobs

@@ -39,7 +39,7 @@ def sweep(
     yes: Annotated[bool, Option("--yes", "-y", help="Download missing datasets.")] = False,
 ) -> None:
     """Run a recipe. The same command finishes a sweep that was killed."""
-    require(*RUNNING, "pandas")
+    require(*RUNNING)
     from adapters.studies import sweep as sweeps
     from adapters.studies.forecast import forecast
     from adapters.studies.jobs import Overrides

@@ -47,8 +47,9 @@ def variant_of(run: Finished) -> Facts:
         "eval_points": result.run.eval_points or usual_points,
         "holdout_stats": result.run.holdout_stats,
         "sampled": result.run.holdout_share if result.holdout_parts > 1 else None,
-        "version": result.environment.get("tta-streams"),
+        "version": None if result.code else result.environment.get("tta-streams"),  # a release alone moves no number
         "code": result.code,
+        **{f"{part}_code": code for part, code in result.parts_code.items()},
     }
 
 

@@ -61,7 +61,7 @@ def phrase(name: str, value: Any) -> str:
         value = f"{len(value)}:{hashlib.sha256(str(value).encode()).hexdigest()[:6]}"
     elif isinstance(value, list | tuple):
         value = " ".join(map(str, value)) or None
-    elif name in _DIGESTS and isinstance(value, str):
+    elif (name in _DIGESTS or name.endswith("_code")) and isinstance(value, str):
         value = value[:8]
     elif name == "calibration" and value:
         value = value.split(":")[0].split(",")[0]

@@ -19,8 +19,8 @@ class Parts(NamedTuple):
     def of(cls, la: bool, options: Mapping[str, Any]) -> Self:
         """A user's method may have an option of its own under either name, so the types count."""
         names = ["pan"] if options.get("pan") is True else []
-        if isinstance(references := options.get("parts"), list | tuple):
-            names += [printable(str(reference).rpartition(":")[2]) for reference in references]
+        if isinstance(added := options.get("parts"), list | tuple):
+            names += [printable(str(name).rpartition(":")[2]) for name in added]
         return cls(la, tuple(names))
 
     def __str__(self) -> str:
@@ -29,9 +29,12 @@ class Parts(NamedTuple):
 
 
 def idle_options(options: Mapping[str, Any]) -> tuple[str, ...]:
-    """Those that add nothing to `la`. A method that cannot take LA, such as norm_alpha, may have an α of its own."""
-    return ("logit_adjustment", *LA_OPTIONS) if options.get("logit_adjustment") is False else ("logit_adjustment",)
+    """Those that add nothing to `la`. Old results list all of LA's when it is off, but a lone α is the method's."""
+    lists_all = options.get("logit_adjustment") is False and options.keys() >= set(LA_OPTIONS)
+    return ("logit_adjustment", *LA_OPTIONS) if lists_all else ("logit_adjustment",)
 
 
 def without_la(variant: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in variant.items() if name not in LA_OPTIONS} | {"la": False}
+    return {name: value for name, value in variant.items() if name not in (*LA_OPTIONS, "adjustment_code")} | {
+        "la": False
+    }

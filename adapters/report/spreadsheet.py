@@ -47,6 +47,7 @@ def _line(
         "model": row.first.model["name"],
         "label": str(comparison.every_row[row]),
         **{name: row.variant[name] for name in _OWN_COLUMNS},
+        "version": ";".join(sorted({result.environment.get("tta-streams", "") for result in row.results})),
         "options": json.dumps(without(row.variant, *_OWN_COLUMNS)),
         "fingerprints": ";".join(result.benchmark.fingerprint for result in row.results),
         "seeds": len(row.results),

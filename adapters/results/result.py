@@ -105,7 +105,7 @@ class DomainResult(Trace, Scores):
         )
 
 
-class BenchmarkRecord(BaseModel):
+class BenchmarkFacts(BaseModel):
     fingerprint: str
     content: str
     settings: streams.Settings
@@ -125,10 +125,11 @@ class Result(Scores):
     la: bool
     run: RunSpec
     options: dict[str, Any]  # the method's, with every default filled in
-    benchmark: BenchmarkRecord
+    benchmark: BenchmarkFacts
     model: dict[str, Any]
     method_digest: str | None  # of a user's own method: its name and files
-    code: str | None = None  # the revisions of the core, the method and its parts; before format 3, a digest of them
+    code: str | None = None  # the revisions of the core and of the method; before format 3, a digest of them
+    parts_code: dict[str, str] = {}  # by added part: any revision that it declares, or a digest of the user's files
     calibration: str | None  # where the images came from that the method saw before the stream
     source_data: bool = False  # whether they were clean source images
     outputs: list[int] | None = None  # those of the model that were kept, if not all
@@ -143,11 +144,12 @@ class Result(Scores):
         return max(domain.holdout_parts for domain in self.domains.values())
 
     def table(self) -> str:
+        import pandas as pd  # the commands import this file before they can say what to install
+
         rows: dict[str, Scores] = {**self.domains, **({"average": self} if len(self.domains) > 1 else {})}
-        width = max(len("domain"), *map(len, rows))
         columns = {"AllAcc": "all_acc", "PeAR": "pear", "visible": "visible_acc", "hidden": "hidden_acc"}
         columns |= {"online": "online_acc", "updated": "updated"}
-        remarks = [f"Non-standard source: {reason}." for reason in self.benchmark.nonstandard]
+        remarks = [f"Non-standard images: {reason}." for reason in self.benchmark.nonstandard]
         if self.benchmark.settings.protocol == "authors":
             columns["unseen"] = "unstreamed_acc"
             remarks.append("Under the authors' protocol stream images are scored too; 'unseen' is AllAcc without them.")
@@ -159,11 +161,10 @@ class Result(Scores):
             )
         if resets := sum(domain.resets for domain in self.domains.values()):
             remarks.append(f"{self.method} reset its weights to the source's {resets:,} time(s).")
-        lines = [f"{'domain':<{width}}" + "".join(f"{heading:>9}" for heading in columns)]
-        for name, scores in rows.items():
-            values = (getattr(scores, field) for field in columns.values())
-            lines.append(f"{name:<{width}}" + "".join(f"{'–':>9}" if v is None else f"{v:9.2f}" for v in values))
-        return "\n".join([*lines, *remarks, *(f"Note: {note}" for note in self.notes)])
+        cells = [[getattr(scores, field) for field in columns.values()] for scores in rows.values()]
+        frame = pd.DataFrame(cells, list(rows), pd.Index(columns, name="domain"), float)
+        table = frame.to_string(col_space=8, float_format="{:.2f}".format, na_rep="–")
+        return "\n".join([table, *remarks, *(f"Note: {note}" for note in self.notes)])
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -17,14 +17,14 @@ from adapters.errors import AdaptersError, caution, gather_cautions
 from adapters.methods import create, find_method, find_part, name_of
 from adapters.models import Target, load_fitted
 from adapters.models.loading.checkpoints import file_and_entry
-from adapters.provenance import revision_of
+from adapters.provenance import code_of
 from adapters.reads import digest_with_reads, watching
 from adapters.results.result import (
     AUTHORS_STREAM,
     AUTHORS_VARIANT,
     CONVENTIONS,
     RESULT,
-    BenchmarkRecord,
+    BenchmarkFacts,
     DomainResult,
     Result,
     Scores,
@@ -45,9 +45,8 @@ class Ready:
         self.benchmark = streams.load(spec.benchmark)
         self.domains = _domains(self.benchmark, spec)
         with gather_cautions(self.notes), seeded(0):  # the user's files may draw, or set a seed
-            (method, digest), parts = find_method(spec.method), [find_part(name) for name in spec.parts]
-            digests = [each.encode() for each in (digest, *(own for _, own in parts)) if each]
-            self._name, self._method_digest = name_of(method, spec.method), digest_of(digests) if parts else digest
+            method, self._method_digest = find_method(spec.method)
+            self._name, parts = name_of(method, spec.method), dict(map(find_part, spec.parts))
             if not method.declares_state and (spec.holdout_stats == "stream" or spec.save_model):
                 raise AdaptersError(
                     f"{self._name} keeps its statistics to itself, so --holdout-stats stream and --save-model "
@@ -57,13 +56,13 @@ class Ready:
             with watching(f"{spec.model} {spec.method} {spec.options}") as read:
                 self._model = load_fitted(spec.model, spec.weights, self.benchmark.class_names, target)
                 options = self._options(issubclass(method, Learner))
-                self.session = create(method, self._model.module.to(device), [part for part, _ in parts], **options)
+                self.session = create(method, self._model.module.to(device), parts, **options)
                 self.method, self.session.checks_inputs = self.session.method, False
                 self._prepare()
             self._read = digest_with_reads((), read)
             self.calibration = Calibration(self.session, self._name, self.benchmark, spec.clean_images)
         self.options = to_jsonable_python(self.method.assembly.choices.in_use())
-        self._code = revision_of([self.method, *self.method.assembly.parts.values()])
+        self._code, self._parts_code = code_of(self.method, parts)
         self._require_adjustment()
         self._adaptation = self._adaptation_key()
         self.earlier = self._earlier(spec.trajectory) if spec.trajectory else None
@@ -94,14 +93,15 @@ class Ready:
             la=self.spec.la,
             run=self.spec,
             options=self.options,
-            benchmark=BenchmarkRecord(
-                **{name: value for name, value in manifest if name in BenchmarkRecord.model_fields},
+            benchmark=BenchmarkFacts(
+                **{name: value for name, value in manifest if name in BenchmarkFacts.model_fields},
                 source=self.benchmark.source_digest,
                 images=self.benchmark.image_digests,
             ),
             model=self._model.description,
             method_digest=self._method_digest,
             code=self._code,
+            parts_code=self._parts_code,
             calibration=self.calibration.description,
             source_data=self.calibration.uses_source,
             outputs=options.kept_outputs,
@@ -187,7 +187,7 @@ class Ready:
     def _adaptation_key(self) -> str:
         """Paths are left out and contents put in: a moved file is the same run, and a changed one is not."""
         decisive = [
-            self._code,
+            [self._code, self._parts_code],
             self.benchmark.manifest.content,
             self._model.description["digest"],
             self._model.description.get("architecture"),
@@ -208,6 +208,7 @@ class Ready:
             "another method": earlier.method != self._name,
             "another revision of the method or of tta-streams": earlier.code != self._code,
             "other code for the method": earlier.method_digest != self._method_digest,
+            "other code for a part": earlier.parts_code != self._parts_code,
             "other weights or code for the model": earlier.model.get("digest") != self._model.description["digest"],
         }
         return next((cause for cause, applies in causes.items() if applies), "other settings or input files")

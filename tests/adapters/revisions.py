@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import adapters
-from adapters.provenance import revision_of
+from adapters.provenance import code_of
 from tests.adapters.golden import GOLDEN, TRACES, golden_inputs, golden_model
 from tests.adapters.test_methods import create
 from tests.samples import small_benchmark
@@ -39,7 +39,8 @@ def steps(method, **options):
     session = create(method, model=model().double(), shaped=torch.Tensor.double, **options)
     logits = torch.stack([*map(session, stream[:5]), session.predict(stream[5])]).flatten(1)
     numbers = logits @ torch.arange(logits.shape[1], dtype=logits.dtype).cos()
-    return revision_of([session.method, *session.assembly.parts.values()]), numbers.tolist()
+    code, of_parts = code_of(session.method, {})
+    return " ".join([code, *of_parts.values()]), numbers.tolist()
 
 
 def whole_run(**settings):

@@ -102,7 +102,7 @@ def test_a_run_names_keys_and_watches_a_part(run, tmp_path):
     assert len(set(result.domains["contrast"].curve.all)) > 1
     assert adapters.score(tmp_path / "r", out=tmp_path / "again").domains == result.domains
     file.write_text(file.read_text().replace("self.centre.lerp", "self.centre.clone().lerp"))
-    with pytest.raises(AdaptersError, match="other code for the method"):
+    with pytest.raises(AdaptersError, match="other code for a part"):
         run(**settings, centring_rate=0.25)
     both, alone = (run(method="source", parts=[f"{file}:Forgetful"], domains=names) for names in ((), ["contrast"]))
     assert both.domains["contrast"] == alone.domains["contrast"]

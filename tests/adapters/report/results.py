@@ -8,7 +8,7 @@ from adapters.report import spreadsheet
 from adapters.report.comparisons import compare
 from adapters.report.tables import section_of
 from adapters.results.metrics import METRICS
-from adapters.results.result import BenchmarkRecord, Curve, DomainResult, Result, Scores
+from adapters.results.result import BenchmarkFacts, Curve, DomainResult, Result, Scores
 from adapters.results.spec import RunSpec
 from adapters.studies.finished import Finished
 
@@ -61,7 +61,7 @@ def result(method="tent", acc=40.0, *, la=False, seed=0, pear=5.0, updated=None,
         la=la,
         run=run,
         options=options | changes.get("defaults", {}) | chosen,
-        benchmark=BenchmarkRecord(settings=settings, **benchmark | changes.get("benchmark", {})),
+        benchmark=BenchmarkFacts(settings=settings, **benchmark | changes.get("benchmark", {})),
         seconds=1,
         domains=domains,
     )

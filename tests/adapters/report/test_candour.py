@@ -99,3 +99,24 @@ def test_only_lines_far_behind_leave_the_axis(sign, off_axis):
     heights = {"low": 1, "tent": 40, "high": 90}
     lines = {Label(name, Parts(), trains=name == "tent"): pd.DataFrame([y, y]) for name, y in heights.items()}
     assert [label.method for label in Panel("", lines, sign).off_axis] == off_axis
+
+
+def labels_of(folder, *results):
+    return sorted(set(adapters.read_scores(save(folder, results), "all_acc").label))
+
+
+def test_seeds_are_averaged_across_releases_but_not_across_revisions_or_edits(tmp_path):
+    def two(name, first, second):
+        seeds = [result(seed=seed, fields={"code": "1"} | fields) for seed, fields in enumerate([first, second])]
+        return labels_of(tmp_path / name, *seeds)
+
+    assert two("release", {}, {"environment": {"tta-streams": "9"}}) == ["TENT"]
+    assert two("revision", {}, {"code": "1.2"}) == ["TENT (code=1)", "TENT (code=1.2)"]
+    assert len(two("edit", {"parts_code": {"mine": "a"}}, {"parts_code": {"mine": "b"}})) == 2
+
+
+def test_a_methods_own_alpha_is_not_taken_for_an_idle_one(tmp_path):
+    runs = [result(seed=seed) for seed in (0, 1)]
+    for run in runs:
+        run.options = {"batch_size": 64, "precision": "fp32", "logit_adjustment": False, "alpha": run.run.seed}
+    assert len(labels_of(tmp_path, *runs)) == 2
