@@ -62,10 +62,12 @@ def _enter(folder: Path) -> None:
 
 
 def _remember(files: set[Path]) -> None:
-    own = {file.name for file in files}
+    own = tuple(
+        {file.name for file in files}
+    )  # as text: a Path for each of thousands of modules takes longer than a step
     for name, module in list(sys.modules.items()):
         location = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-        if isinstance(location, str) and name != "__main__" and Path(location).name in own:
+        if isinstance(location, str) and name != "__main__" and location.endswith(own):
             file = Path(location).resolve()
             if file in files and is_local(file):
                 _imported.setdefault(name, (file, file.read_bytes()))

@@ -47,7 +47,7 @@ def _methods() -> str:
             needs.append("source images if given")
         facts = {
             "options": [option for option in own if option not in LearnerOptions.model_fields],
-            "switches": [str(part.switch) for part in parts_for(method)],
+            "takes": [part.flag for part in parts_for(method)],
             "needs": needs,
         }
         about = method.__doc__ or getattr(sys.modules.get(method.__module__), "__doc__", None) or "No description."

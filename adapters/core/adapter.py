@@ -13,8 +13,8 @@ from adapters.core.choices import Choices
 from adapters.core.network import Network
 from adapters.core.part import Component, Part
 from adapters.errors import AdaptersError, caution
-from adapters.models.layers import batch_norms
-from adapters.models.wrappers import copy_of
+from adapters.models.layers import batch_norms, require_reachable_norms
+from adapters.models.wrappers import allow_gradients, copy_of
 
 P = TypeVar("P", bound=Part)
 
@@ -46,6 +46,10 @@ class Adapter(Component):
     def __init__(self, model: nn.Module, parts: Sequence[type[Part]] = (), **options: Any) -> None:
         self.model, self.steps, self.checks_inputs = model, 0, True
         choices, added = Choices(self.Options, [*self.with_parts, *parts], options), []
+        with torch.inference_mode(False):
+            allow_gradients(model)
+        if self.batch_statistics or "BatchNorm" in self.needs or any("BatchNorm" in p.needs for p in choices.parts):
+            require_reachable_norms(model)
         if "BatchNorm" in self.needs and not batch_norms(model):
             caution(f"The model has no BatchNorm, so what {type(self).__name__} does with statistics has no effect.")
         for part in choices.parts:

@@ -36,8 +36,8 @@ class Choices:
             # A loop may keep a part's settings while it turns the switch, but settings alone are a mistake.
             if part.switch and part.switch not in self.given and (names := self._names_of(part) & self.given.keys()):
                 raise AdaptersError(
-                    f"{min(names)} is a setting of {part.switch.replace('_', ' ')}, which is off. "
-                    f"Turn that on, or leave {min(names)} out."
+                    f"{min(names)} is a setting of {part.switch.replace('_', ' ')}. "
+                    f"Add {part.flag}, or {part.switch}=True in Python, or leave it out."
                 )
         for part in self.parts:
             if taken := part.Options.model_fields.keys() - self._names_of(part):

@@ -12,7 +12,7 @@ from adapters.core.part import Part
 from adapters.core.statistics import Tracked
 from adapters.core.weights import Claim, Optimizer, Weights
 from adapters.errors import AdaptersError, caution
-from adapters.models.layers import affines, count_top_layers, norm_affines
+from adapters.models.layers import affines, count_top_layers, norm_affines, require_reachable_norms
 
 
 class Learner(Adapter):
@@ -26,6 +26,7 @@ class Learner(Adapter):
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
+        require_reachable_norms(model)
         self._claim = Claim(model)
 
     # What a method overrides

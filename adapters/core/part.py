@@ -47,6 +47,7 @@ class Part(Component, Keeper):
 
     name: ClassVar[str | None] = None  # of its state; by default, that of its class
     switch: ClassVar[str | None] = None  # the option that turns it on, unless it is always on
+    flag: ClassVar[str] = ""  # the same on the command line
     is_bookkeeping: ClassVar[bool] = False  # whether predictions do not depend on its state
     constants_name: ClassVar[str | None] = None  # what a saved state calls its `constants`
 

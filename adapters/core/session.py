@@ -18,8 +18,7 @@ from adapters.core.snapshot import Snapshot
 from adapters.core.speed.graphed import GraphedStep
 from adapters.core.starting import start
 from adapters.errors import AdaptersError
-from adapters.models.layers import require_reachable_norms
-from adapters.models.wrappers import allow_gradients, copy_of, first_weight
+from adapters.models.wrappers import copy_of, first_weight
 
 Call = TypeVar("Call", bound=Callable[..., Any])
 
@@ -51,10 +50,6 @@ class Session:
                 f"{type(method).__name__} defines {own[0]}(), which would never be called. Declare state with keep(), "
                 "learn in adapt(), predict in infer(), and look at source images in study()."
             )
-        with torch.inference_mode(False):
-            allow_gradients(method.model)
-        if method.batch_statistics or "BatchNorm" in method.assembly.needs or isinstance(method, Learner):
-            require_reachable_norms(method.model)
         self.method, self._assembly, self._inputs = method, method.assembly, Inputs(method)
         self._last_batch: Tensor | None = None
         self._graphed: GraphedStep | None = None

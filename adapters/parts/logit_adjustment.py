@@ -26,7 +26,7 @@ class LogitAdjustment(Part):
         prior: Literal["prediction", "softmax", "oracle"] = Field("prediction", description="What estimates the prior.")
         visible_classes: tuple[int, ...] | None = Field(None, exclude=True, description="For the oracle prior.")
 
-    name, switch = "adjustment", "logit_adjustment"
+    name, switch, flag = "adjustment", "logit_adjustment", "--la"
     capturable = is_bookkeeping = True
     prior: Tensor
     batches: Tensor

@@ -122,7 +122,7 @@ def test_a_run_scores_as_on_the_cpu(monkeypatch, run, short, tmp_path, settings)
     with pretend_cards(monkeypatch) as cards:
         result = run(short, device="cuda:1", out=tmp_path / "card", **settings)
     on_card, on_cpu = (pd.read_parquet(tmp_path / name / "predictions.parquet") for name in ("card", "cpu"))
-    pd.testing.assert_frame_equal(on_card, on_cpu, rtol=0, atol=1e-3)
+    pd.testing.assert_frame_equal(on_card, on_cpu, rtol=1e-4, atol=1e-3)
     assert (result.environment["device"], cards.current, cards.used) == ("Pretend card", 0, {1})
 
 

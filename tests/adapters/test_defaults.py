@@ -91,7 +91,7 @@ def test_defaults_follow_the_batch_the_classes_and_the_ratio():
     assert settled("deyo", nn.BatchNorm1d, 10, 64, 32).entropy_margin == 0.5 * math.log(10)
     assert settled("eta", nn.BatchNorm1d, 10, 64, 32).cosine_margin == 0.4
     assert [settled("tent", *SETTINGS["resnet"], cir=cir).warmup for cir in (0.1, 0.5)] == [0, 300]
-    chosen = settled("sar", *SETTINGS["vit"], lr=0.5, optimizer="adam", e0=1, warmup=0)
+    chosen = settled("sar", *SETTINGS["vit"], lr=0.5, optimizer="adam", e0=1, logit_adjustment=True, warmup=0)
     assert (chosen.lr, chosen.optimizer, chosen.e0, chosen.warmup) == (0.5, "adam", 1, 0)
 
 

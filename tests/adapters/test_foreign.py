@@ -74,7 +74,7 @@ def test_it_says_that_it_cannot_resume(run):
     adapter(STREAM[0])
     with pytest.raises(AdaptersError, match="cannot be saved"):
         adapter.state_dict()
-    with pytest.raises(AdaptersError, match="cannot be exported"):
+    with pytest.raises(AdaptersError, match="cannot be saved, loaded or exported"):
         adapter.export()
 
 
@@ -136,7 +136,7 @@ def test_an_installed_method_goes_by_its_registered_name(run):
 @pytest.mark.usefixtures("package")
 def test_a_package_cannot_take_a_built_in_name():
     assert "tent" not in installed_methods()
-    assert type(adapters.create("tent", tiny_model())) is adapters.METHODS["tent"]
+    assert type(adapters.create("tent", tiny_model()).method) is adapters.METHODS["tent"]
 
 
 def listed(what, capsys):

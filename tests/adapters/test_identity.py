@@ -59,7 +59,7 @@ def test_the_stored_numbers_tell_every_method_from_every_other():
 
 
 def test_a_changed_method_needs_a_new_revision(monkeypatch):
-    monkeypatch.setattr("adapters.methods.tent.entropy", lambda logits: 1.1 * entropy(logits))
+    monkeypatch.setattr("adapters.methods.tent.entropy", lambda logits: entropy(logits / 2))
     with pytest.raises(AssertionError, match="Raise `revision`"):
         revisions.require_new_revision("tent", revisions.measured("tent"))
     monkeypatch.setattr(METHODS["tent"], "revision", 2)

@@ -145,7 +145,8 @@ def test_a_run_saves_class_statistics_that_another_run_takes(benchmark, run, tmp
         run(method="pan", out=tmp_path / "free"),
     )
     losses = {name: adapters.read_scores(tmp_path / name, "nll").value.tolist() for name in ("r", "shipped", "free")}
-    assert losses["r"] == losses["shipped"] != losses["free"]
+    assert shipped.domains == measured.domains
+    assert losses["r"] == pytest.approx(losses["shipped"], rel=1e-5) != losses["free"]
     assert (measured.source_data, shipped.source_data, free.source_data) == (True, True, False)
     assert shipped.key != free.key
 

@@ -34,7 +34,7 @@ class PriorAdjustment(Part):
         )
         class_statistics: SavedFile = Field(None, description="A file that an earlier calibration saved.")
 
-    name, constants_name = "pan", "class_moments"
+    name, flag, constants_name = "pan", "--pan", "class_moments"
     switch: ClassVar[str | None] = "pan"
     needs, calibration_images = ("BatchNorm", "source labels"), 10_000
     seen: Tensor

@@ -71,7 +71,7 @@ def test_a_new_winner_sets_the_old_one_aside(sweep, tmp_path):
         sweep(f"{tune}[{e0}]")
     runs = read_finished(tmp_path / "out")
     assert {run.selection.role: run.result.run.options for run in runs} == {"defaults": {}, "oracle": {"e0": 1e-8}}
-    assert (len(runs), len(list(tmp_path.glob("out/runs/*/*/superseded-*")))) == (2, 4)
+    assert (len(runs), len(list(tmp_path.glob("out/runs/*/*/superseded-*")))) == (2, 5)
 
 
 def test_any_other_failure_chooses_nothing(sweep, tmp_path):
