@@ -6,9 +6,10 @@ from streams.console import progress, run_command
 from streams.corruptions import corrupt
 from streams.datasets import Archive, Dataset
 from streams.datasets.builtin.digits import training_digits
-from streams.errors import StreamsError, install_hint, on_demand
+from streams.errors import StreamsError, install_hint, require
 from streams.hub.opening import load
-from streams.interop import PeerDataset, check_loader
+from streams.interop.check import check_loader
+from streams.interop.dataset import PeerDataset
 from streams.metrics import all_acc, evaluation_steps, pear
 from streams.plan.settings import Settings
 from streams.store.benchmark import Benchmark
@@ -28,28 +29,26 @@ if TYPE_CHECKING:
     from streams.interop.exporting import export
     from streams.locking import locked
 else:
-    __getattr__ = on_demand(
-        __name__,
-        {
-            "build": "streams.building.builder",
-            "estimate_size": "streams.building.builder",
-            "clean_images": "streams.building.calibration",
-            "labelled_images": "streams.building.calibration",
-            "source_images": "streams.building.calibration",
-            "is_current": "streams.building.refreshing",
-            "refresh": "streams.building.refreshing",
-            "Outline": "streams.building.outline",
-            "outline": "streams.building.outline",
-            "publish": "streams.hub.publishing",
-            "pull": "streams.hub.pulling",
-            "rebuild": "streams.hub.rebuilding",
-            "export": "streams.interop.exporting",
-            "locked": "streams.locking",
-            "with_flags": "streams.flags",
-            "open_atomically": "streams.durable",
-            "write_atomically": "streams.durable",
-        },
-    )
+    # These need more than reading does, so they are imported when they are first used.
+    _HOMES = {
+        "building.builder": ["build", "estimate_size"],
+        "building.calibration": ["clean_images", "labelled_images", "source_images"],
+        "building.outline": ["Outline", "outline"],
+        "building.refreshing": ["is_current", "refresh"],
+        "durable": ["open_atomically", "write_atomically"],
+        "flags": ["with_flags"],
+        "hub.publishing": ["publish"],
+        "hub.pulling": ["pull"],
+        "hub.rebuilding": ["rebuild"],
+        "interop.exporting": ["export"],
+        "locking": ["locked"],
+    }
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(require(f"streams.{home}", "build"), name)
+        raise AttributeError(f"module 'streams' has no attribute {name!r}")
 
 
 __all__ = [

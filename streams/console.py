@@ -31,7 +31,10 @@ def _console() -> Any:
 
 @contextmanager
 def progress(label: str, total: float) -> Iterator[Advance]:
-    """A bar on a terminal; in a log file, a line now and then."""
+    """Show progress under `label`, as a bar on a terminal and as an occasional line in a log.
+
+    The block receives a function, which it calls with each part of the `total` that it has done.
+    """
     if _console() and _console().is_terminal:
         from rich.progress import Progress
 
@@ -52,7 +55,7 @@ def progress(label: str, total: float) -> Iterator[Advance]:
 
 
 def run_command(app: Callable[[], object]) -> None:
-    """Run a command line. An error that the user can mend ends it with a short message and no traceback."""
+    """Call the command line `app`. An error that the user can mend ends it with a message and no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII terminal cannot show every class name
     try:

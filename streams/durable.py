@@ -13,7 +13,7 @@ from boltons.fileutils import atomic_save
 
 @contextmanager
 def open_atomically(path: Path) -> Iterator[BinaryIO]:
-    """Whatever happens, `path` holds its old bytes or all the new ones."""
+    """Open `path` for writing. Whatever happens, it ends up with its old bytes or with all the new ones."""
     # A random name, as processes on two machines may have one number.
     with atomic_save(str(path), part_file=f".{path.name}.{secrets.token_hex(4)}") as file:
         yield file
@@ -21,6 +21,7 @@ def open_atomically(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
+    """Write `data` to `path` as `open_atomically` does."""
     with open_atomically(path) as file:
         file.write(data)
 

@@ -6,9 +6,8 @@ import importlib.metadata
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from types import ModuleType
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -16,10 +15,11 @@ PROJECT = "tta-streams"
 
 
 class StreamsError(Exception):
-    """A fault in the user's input, files or environment. The message names the cause and the remedy."""
+    """This is raised for a fault in the user's input, files or environment. It names the cause and the remedy."""
 
     @classmethod
     def unknown(cls, kind: str, name: str, known: Iterable[str]) -> "StreamsError":
+        """Return the error for a `name` of some `kind` that is not among the `known`, with the closest as a hint."""
         known = list(known)
         if close := difflib.get_close_matches(name, known, n=1):
             return cls(f"Unknown {kind} {name!r}. Did you mean {close[0]!r}?")
@@ -27,7 +27,7 @@ class StreamsError(Exception):
 
     @classmethod
     def invalid(cls, what: str, error: ValidationError, keys: Iterable[str] = ()) -> "StreamsError":
-        """The first complaint of a pydantic model, in one line."""
+        """Return pydantic's first complaint about `what` in one line. A misspelt field gets a hint from `keys`."""
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
         if first["type"] == "extra_forbidden" and keys:
@@ -46,8 +46,13 @@ def some(names: Iterable[object], limit: int = 3) -> str:
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
+def printable(text: str) -> str:
+    """A manifest may be a stranger's, and its text must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
 def install_hint(extra: str) -> str:
-    """How to add an extra. The command names this Python, where pip finds the project itself already installed."""
+    """Return a sentence that tells the user how to install the named `extra` of tta-streams into this Python."""
     if sys.version_info < (3, 11):
         return f'Use Python 3.11 or newer, with tta-streams installed as "tta-streams[{extra}]"'
     installed = any(importlib.metadata.distributions(name=PROJECT))
@@ -58,33 +63,15 @@ def require(module: str, extra: str) -> ModuleType:
     """Import what needs an extra, or say how to get it. Only reading works before Python 3.11."""
     if sys.version_info < (3, 11):
         raise StreamsError(f"This Python can only read benchmarks. {install_hint(extra)}")
-    try:
-        return importlib.import_module(module) if module in sys.modules else _import_quietly(module)
-    except ImportError as error:
-        lacking = (
-            f"{error.name} is not installed"
-            if isinstance(error, ModuleNotFoundError)
-            else f"Cannot import {error.name or module} ({error})"
-        )
-        raise StreamsError(f"{lacking}. {install_hint(extra)}") from error
-
-
-def _import_quietly(module: str) -> ModuleType:
-    """joblib, for one, sets a variable as it loads, which the caller's own child processes would inherit."""
+    if module in sys.modules:
+        return importlib.import_module(module)  # which waits if another thread is still importing it
     before = set(os.environ)
     try:
         return importlib.import_module(module)
-    finally:
+    except ModuleNotFoundError as error:
+        raise StreamsError(f"{error.name} is not installed. {install_hint(extra)}") from error
+    except ImportError as error:
+        raise StreamsError(f"Cannot import {error.name or module} ({error}). {install_hint(extra)}") from error
+    finally:  # joblib, for one, sets a variable as it loads, which the caller's own child processes would inherit
         for name in set(os.environ) - before:
             del os.environ[name]
-
-
-def on_demand(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """A package's `__getattr__`, for the names that need more than reading does."""
-
-    def find(name: str) -> Any:
-        if name not in homes:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(require(homes[name], "build"), name)
-
-    return find

@@ -1,7 +1,6 @@
 """One writer at a time, on the file systems that can promise it, and a warning on those that cannot."""
 
 import errno
-import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -9,12 +8,11 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+import psutil
 from filelock import FileLock, Timeout
 
 from streams.console import say
 from streams.errors import StreamsError
-
-MOUNTS = Path("/proc/self/mounts")
 
 # With these, NFS and Lustre grant a lock without asking the server, so every machine gets it at once.
 _LOCAL_OPTIONS = {"nolock", "local_lock=all", "local_lock=flock", "localflock"}
@@ -23,7 +21,10 @@ _UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 @contextmanager
 def locked(path: Path, timeout: float = -1, busy: StreamsError | None = None) -> Iterator[None]:
-    """Hold the lock file `path`, which a killed process lets go of. After `timeout` seconds, `busy` is raised."""
+    """Hold the lock file `path` within the block. A killed process lets go of it.
+
+    If another process still holds it after `timeout` seconds, the error `busy` is raised. By default it waits for ever.
+    """
     folder = path.parent.resolve()
     mount, options = _mount_of(folder)
     if not _can_lock(folder):
@@ -60,11 +61,8 @@ def _can_lock(folder: Path) -> bool:
 
 
 def _mount_of(folder: Path) -> tuple[Path, set[str]]:
-    """Its mount point and options, where Linux lists them. A later mount hides an earlier one."""
-    mounts = {}
-    for line in MOUNTS.read_text(errors="surrogateescape").splitlines() if MOUNTS.exists() else ():
-        _, point, _, options, *_ = line.split(" ")
-        mounts[Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point))] = set(options.split(","))
+    """Its mount point and options. A later mount hides an earlier one."""
+    mounts = {Path(disk.mountpoint): set(disk.opts.split(",")) for disk in psutil.disk_partitions(all=True)}
     return next(((above, mounts[above]) for above in (folder, *folder.parents) if above in mounts), (folder, set()))
 
 

@@ -7,7 +7,7 @@ from streams.errors import StreamsError
 
 
 def evaluation_steps(steps: int, points: int = 20) -> list[int]:
-    """After which of `steps` batches, counting from 1, to score the hold-out: evenly spaced, the last at the end."""
+    """Return after which of `steps` batches, counting from 1, to score: evenly spaced `points` that end at the last."""
     if steps < 1 or points < 1:
         raise StreamsError(f"Steps and evaluation points must be at least 1, not {steps} and {points}.")
     points = min(points, steps)
@@ -15,13 +15,13 @@ def evaluation_steps(steps: int, points: int = 20) -> list[int]:
 
 
 def all_acc(accuracies: Iterable[float]) -> float:
-    """The mean hold-out accuracy over the evaluation points. Leave out the score before the first step."""
+    """Return AllAcc, the mean of the hold-out's `accuracies`. Leave out the score before the first step."""
     values = _checked(accuracies)
     return math.fsum(values) / len(values)
 
 
 def pear(accuracies: Iterable[float]) -> float:
-    """Peak-to-average reduction: by how many percent the best of those accuracies exceeds their mean."""
+    """Return PeAR, the percentage by which the best of the hold-out's `accuracies` exceeds their mean."""
     values = _checked(accuracies)
     return 0.0 if min(values) == max(values) else (max(values) / all_acc(values) - 1) * 100
 

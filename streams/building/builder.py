@@ -1,9 +1,9 @@
 """Building a benchmark: source, plan, size check, images, shards."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -13,14 +13,15 @@ from typing import Any
 import joblib
 from rich.filesize import decimal
 
-from streams.building.staging import StagedImages, group_items, make_job, render_job, stage
+from streams.building.staging import StagedImages, group_items, render_items, stage
 from streams.console import say
-from streams.datasets import BUILT_IN, Dataset
+from streams.datasets import BUILT_IN
 from streams.errors import StreamsError, some
-from streams.plan import Domain, Item, authors, fingerprint, make_plan
+from streams.plan import Domain, Item, fingerprint, make_plan
 from streams.plan.settings import SEVERITY, Settings, plain_domain
 from streams.sources import Request, Source, open_source
-from streams.sources.splits import Splits
+from streams.sources.forms.request import Consent
+from streams.sources.labels.splits import Splits
 from streams.store.benchmark import Benchmark
 from streams.store.layout import content_digest
 from streams.store.manifest import Description, Facts
@@ -33,10 +34,6 @@ Places = Pathish | Mapping[str, Pathish]  # one source, or one for each domain
 SIZE_SAMPLE = 256  # images rendered to estimate the size
 
 
-class DifferentBenchmark(StreamsError):
-    """The folder holds another one."""
-
-
 @dataclass
 class Build:
     """A planned benchmark, none of it written yet."""
@@ -44,7 +41,6 @@ class Build:
     source: Source
     plan: list[Domain]
     description: Description
-    read: Collection[Path] = ()  # the files and folders that it comes from
 
     @cached_property
     def fingerprint(self) -> str:
@@ -53,10 +49,9 @@ class Build:
     @cached_property
     def size(self) -> tuple[int, int]:
         """Estimated bytes of the benchmark, and of the images held beside it while it is written."""
-        settings, groups = self.description.settings, self._groups
+        groups, seed = self.groups, self.description.settings.seed
         sample = groups[:: max(1, len(groups) * len(groups[0]) // SIZE_SAMPLE)]
-        jobs = (make_job(items, self.source) for items in sample)
-        sizes = [len(image) for job in jobs for image in render_job(job, self.source.rendering, settings.seed)[0]]
+        sizes = [len(image) for items in sample for image in render_items(items, self.source, seed)]
         return round(self.samples * fmean(map(sample_size, sizes))), round(sum(map(len, groups)) * fmean(sizes))
 
     @property
@@ -66,16 +61,16 @@ class Build:
         return sum(len(domain.order if sequence else domain.pool) + len(domain.holdout) for domain in self.plan)
 
     @cached_property
-    def _groups(self) -> list[list[Item]]:
+    def groups(self) -> list[list[Item]]:
         return group_items(self.plan, self.source)
 
     def summary(self) -> str:
         first, size = self.plan[0], self.description.image_size
         return (
-            f"{self.fingerprint}: {len(self.plan)} domain{'s' * (len(self.plan) > 1)}, "
+            f"{self.fingerprint}: {len(self.plan)} {'domain' if len(self.plan) == 1 else 'domains'}, "
             f"{len(first.phases[0].visible)} of {len(self.description.classes)} classes visible, "
             f"{sum(len(domain.order) for domain in self.plan):,} positions, "
-            f"{sum(map(len, self._groups)):,} distinct images.\n"
+            f"{sum(map(len, self.groups)):,} distinct images.\n"
             f"Images: {size[0]}×{size[1]} {self.description.image_format}, {self.description.provenance}.\n"
             f"About {decimal(self.size[0])} on disk, and {decimal(self.size[1])} more while building."
         )
@@ -92,26 +87,24 @@ class Build:
 
         With `strict` or `overwrite`, a benchmark that only describes its source differently is a different one too.
         """
-        workers = workers or joblib.cpu_count()
-        workspace = Workspace(out)
+        workers, workspace = workers or joblib.cpu_count(), Workspace(out)
         existing = workspace.existing()
-        different = DifferentBenchmark(f"{out} holds a different benchmark. Choose another --out, or pass --overwrite.")
         ours = self.fingerprint, *_meaning(self.description, strict or overwrite)
         same_plan = existing and (existing.fingerprint, *_meaning(existing, strict or overwrite)) == ours
-        if existing and not same_plan and not overwrite:
-            raise different
         if existing and not same_plan:
+            if not overwrite:
+                raise workspace.different()
             workspace.require_own_card()
         workspace.require_space(self.size[1] if same_plan else sum(self.size))
         job = hashlib.sha256((self.fingerprint + self.description.model_dump_json()).encode()).hexdigest()
         with workspace.open(job):
-            images = stage(self._groups, self.source, self.description.settings.seed, workspace.scratch, workers)
+            images = stage(self.groups, self.source, self.description.settings.seed, workspace.scratch, workers)
             if inspect:
                 inspect(images)
             same = existing and same_plan and existing.content == content_digest(self.plan, images)
             if existing and not same and not overwrite:
-                raise different
-            if existing and same and not any(record.fault(out / path) for path, record in existing.files.items()):
+                raise workspace.different()
+            if existing and same and not any(entry.fault(out / path) for path, entry in existing.files.items()):
                 say(f"{out} already holds this benchmark.")
             else:
                 workspace.require_space(sum(self.size))
@@ -125,77 +118,66 @@ def _meaning(description: Description, strict: bool) -> tuple[object, ...]:
     return description.settings.layout, description.settings.dataset, description.classes, description.facts, *remarks
 
 
-def parse_settings(dataset: str, source: Places | None, **options: Any) -> Settings:
-    """A source for each domain also says which domains there are."""
+def parse_request(dataset: str, source: Places | None = None, labels: Pathish | None = None, **options: Any) -> Request:
+    """From the arguments of `build`. A source for each domain also says which domains there are."""
+    split, first_label = options.pop("split", None), options.pop("first_label", 0)
     if isinstance(source, Mapping):
-        own = not Settings.parse(dataset=dataset).record.domains
+        own = not Settings.parse(dataset=dataset).definition.domains
         if own and options.get("own_domains") is False:
             raise StreamsError("Each --domain NAME=PATH is a domain of its own. Leave out --no-own-domains.")
         options["own_domains"] = options.get("own_domains") or own or None
         named = list(options.get("domains") or ())
         options["domains"] = named + [name for name in source if name not in named]
-    return Settings.parse(dataset=dataset, **options)
+    return make_request(Settings.parse(dataset=dataset, **options), source, labels, split, first_label)
+
+
+def make_request(
+    settings: Settings, source: Places | None, labels: Pathish | None, split: str | None, first_label: int
+) -> Request:
+    dataset = settings.definition
+    splits = Splits(None if split is None else str(split), dataset.domains, lone_is_whole=bool(dataset.counts))
+    request = Request(settings, dataset, splits, None, Path(labels).expanduser() if labels else None, first_label)
+    if isinstance(source, Mapping):
+        request.places = {plain_domain(name): str(place) for name, place in source.items()}
+        if len(request.places) < len(source):
+            raise StreamsError(f"Two of the domains {some(source)} have one name. Give each its own.")
+    elif isinstance(source, str | PathLike):
+        request.location = str(source)
+    elif source is not None:
+        raise StreamsError("Give one source, or a mapping from each domain's name to its source.")
+    return request
 
 
 @contextmanager
-def prepare(
-    settings: Settings,
-    out: Path | None,
-    source: Places | None = None,
-    labels: Pathish | None = None,
-    split: str | None = None,
-    confirm: Callable[[str], bool] | None = None,
-    first_label: int = 0,
-) -> Iterator[Build]:
+def prepare(request: Request, out: Path | None = None, download: Consent = False) -> Iterator[Build]:
     """Open the source and plan the benchmark. The source stays open within the block."""
     if out:
         Workspace(out).existing()  # refuse someone's files before reading an archive for minutes
-    label_file = Path(labels).expanduser() if labels else None
-    location, places = _locations(source)
-    scratch = nearest_folder(out or Path())
-    splits = Splits(None if split is None else str(split), lone_is_whole=bool(settings.record.counts))
-    request = Request(settings, settings.record, location, label_file, splits, scratch, confirm, first_label, places)
+    request.scratch, request.download = nearest_folder(out or Path()), download
     with request.resources:
-        opened = open_source(request)
-        planned = plan_build(settings, opened)
-        description = planned.description
-        if settings.severity != SEVERITY and not description.settings.corrupted:
+        planned = plan_build(request.settings, open_source(request))
+        description, settings = planned.description, planned.description.settings
+        if settings.severity != SEVERITY and not settings.corrupted:
             say(f"No image is corrupted, so --severity {settings.severity} changes none of them.")
         for reason in description.nonstandard:
             say(f"Non-standard source: {reason}.")
-        if description.scored_every:
-            say(description.scoring)
+        if not settings.chosen_protocol.holds_out:
+            say(settings.chosen_protocol.scoring())
         if description.departures:
             say(f"Not exactly the authors' experiment: {'; '.join(description.departures)}.")
-        yield replace(planned, read=request.read)
+        yield planned
 
 
 def plan_build(settings: Settings, source: Source) -> Build:
     settings = settings.changed(domains=tuple(source.catalogues), own_domains=source.own_domains or None)
     plan = make_plan(settings, source.catalogues, [source.label_space.visible(name) for name in settings.classes])
-    return Build(source, plan, _describe(settings, source, plan))
-
-
-def _locations(source: Places | None) -> tuple[str | None, dict[str, str]]:
-    if isinstance(source, Mapping):
-        if len(places := {plain_domain(name): str(place) for name, place in source.items()}) < len(source):
-            raise StreamsError(f"Two of the domains {some(source)} have one name. Give each its own.")
-        return None, places
-    if not isinstance(source, str | PathLike | None):
-        raise StreamsError("Give one source, or a mapping from each domain's name to its source.")
-    return None if source is None else str(source), {}
-
-
-def _describe(settings: Settings, source: Source, plan: list[Domain]) -> Description:
-    record, rendering, classes = settings.record, source.rendering, tuple(source.label_space.classes)
-    departures = list(authors.departures(settings, plan))
-    if settings.protocol == "authors" and record.authors:
-        departures += ["the source is not the standard set"] * bool(source.nonstandard)
-        departures += ["the images are not the released ones"] * rendering.corrupt
-    stored = settings
-    if record.name not in BUILT_IN:  # readers get no reference to the user's code, so they must be told more
-        stored = settings.model_copy(update={"dataset": record.name, "own_domains": settings.natural or None})
-    return Description(
+    dataset, protocol, rendering = settings.definition, settings.chosen_protocol, source.rendering
+    stored, classes, facts = settings, tuple(source.label_space.classes), None
+    if dataset.name not in BUILT_IN:  # readers get no reference to the user's code, so they must be told more
+        stored = settings.model_copy(update={"dataset": dataset.name, "own_domains": settings.natural or None})
+        readable = {name: dataset.readable[name] for name in classes if name in dataset.readable}
+        facts = Facts.model_validate(vars(dataset) | {"readable": readable})
+    description = Description(
         settings=stored,
         origin="corrupted" if rendering.corrupt else "released",
         nonstandard=tuple(source.nonstandard),
@@ -203,15 +185,11 @@ def _describe(settings: Settings, source: Source, plan: list[Domain]) -> Descrip
         image_format=rendering.image_format,
         encoder=rendering.encoder,
         classes=classes,
-        scored_every=authors.scored_every(settings),
-        departures=tuple(departures),
-        facts=None if record.name in BUILT_IN else _facts(record, classes),
+        scored_every=protocol.scored_every(dataset),
+        departures=tuple(protocol.departures(settings, plan, not source.nonstandard, not rendering.corrupt)),
+        facts=facts,
     )
-
-
-def _facts(record: Dataset, classes: tuple[str, ...]) -> Facts:
-    readable = {name: record.readable[name] for name in classes if name in record.readable}
-    return Facts.model_validate({name: getattr(record, name) for name in Facts.model_fields} | {"readable": readable})
+    return Build(source, plan, description)
 
 
 def build(
@@ -224,27 +202,33 @@ def build(
     first_label: int = 0,
     workers: int | None = None,
     overwrite: bool = False,
-    download: bool = False,
+    download: Consent = False,
     **settings: Any,
 ) -> Benchmark:
-    """`streams build` as a function. `settings` are the fields of `Settings`; `download` is `--yes`."""
-    parsed = parse_settings(dataset, source, **settings)
-    folder = Path(out or parsed.slug).expanduser()
-    with prepare(parsed, folder, source, labels, split, lambda _: download, first_label) as planned:
+    """Build a benchmark and return it. The same call finishes a build that was interrupted.
+
+    Args:
+        dataset: It is a name that `streams list` shows, or `file.py:DATASET`.
+        out: The benchmark goes into this folder, which by default is named after the settings.
+        source: The images are at this path or `hf://` address, or at one for each domain. By default they are looked
+            for in the data directory.
+        labels: This file labels a flat folder of images, or this folder holds DomainNet's lists.
+        split: This split of the source is taken, or `"all"`. By default it is validation, or else test.
+        first_label: The source's labels count from this number.
+        workers: This many processes do the work, and by default one for each core. It changes no byte.
+        overwrite: It allows a different benchmark in `out` to be replaced.
+        download: It allows missing data to be downloaded. It may also be a function that is asked.
+        **settings: These are the fields of `Settings`.
+    """
+    request = parse_request(dataset, source, labels, split=split, first_label=first_label, **settings)
+    folder = Path(out or request.settings.slug).expanduser()
+    with prepare(request, folder, download) as planned:
         say(planned.summary())
+        # The source may have brought domains of its own, which changes the name.
         return planned.write(folder if out else Path(planned.description.settings.slug), workers, overwrite)
 
 
-def estimate_size(
-    dataset: str,
-    *,
-    source: Places | None = None,
-    labels: Pathish | None = None,
-    split: str | None = None,
-    first_label: int = 0,
-    **settings: Any,
-) -> int:
-    """About how many bytes `build` would write."""
-    parsed = parse_settings(dataset, source, **settings)
-    with prepare(parsed, None, source, labels, split, None, first_label) as planned:
+def estimate_size(dataset: str, **arguments: Any) -> int:
+    """Return about how many bytes `build` would write, given this `dataset`, source and settings."""
+    with prepare(parse_request(dataset, **arguments)) as planned:
         return planned.size[0]

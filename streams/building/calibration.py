@@ -1,4 +1,4 @@
-"""Clean source images for methods that want some, such as EATA's Fisher estimate."""
+"""Images from before the shift, for methods that want some, such as EATA's Fisher estimate."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,22 +7,20 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from PIL import ExifTags
 
 from streams.building.likeness import Match, ScoredImages
 from streams.console import say
 from streams.errors import StreamsError
 from streams.plan.chance import ranked
-from streams.sources import Request
 from streams.sources.files import Tree
+from streams.sources.forms.detection import list_images
+from streams.sources.forms.request import Request
 from streams.sources.ids import stem
-from streams.sources.labelling import settle_labels
-from streams.sources.labels import LabelSpace, fixed_space
-from streams.sources.listing import list_images
-from streams.sources.render import Picture, Rendering
-from streams.sources.rgb import to_rgb
-from streams.sources.source import Listing
-from streams.sources.splits import Splits, path_marks
+from streams.sources.labels.listing import Listing, settle_labels
+from streams.sources.labels.spaces import LabelSpace, fixed_space
+from streams.sources.labels.splits import Splits
+from streams.sources.pictures import Picture
+from streams.sources.rendering import Rendering
 from streams.store.benchmark import Benchmark
 
 _BATCH = 128
@@ -40,9 +38,11 @@ class SourceImages:
 
 
 def source_images(benchmark: Benchmark, source: str | Path, count: int, labelled: bool = False) -> SourceImages:
-    """Up to `count` images, preprocessed as the benchmark's, less those that look like one that it scores.
+    """Return up to `count` images from `source`, preprocessed as in `benchmark`, less those that look like scored ones.
 
-    Labels are of the benchmark's label space, and never of a class whose output is masked.
+    Of a source with splits, the training images are taken. The result has uint8 `images`, their `labels` if `labelled`
+    is true, and the number that were `offered`. Its `apart_from` says whether they were compared with "clean" or
+    "corrupted" scored images, or with "none" because the protocol scores them all.
     """
     path = Path(source).expanduser()
     listing, labels = _listing(benchmark, path, labelled), None
@@ -53,11 +53,11 @@ def source_images(benchmark: Benchmark, source: str | Path, count: int, labelled
         wanted = set(benchmark.present_classes if benchmark.masks_outputs else labels)
         named = {name: row for name, row in named.items() if labels[row] in wanted}
     order = [named[name] for name in ranked(named, benchmark.manifest.settings.seed, "clean")]
-    scored = ScoredImages(benchmark)
-    rows = _unscored(scored, listing, order, count, bool(benchmark.scored_every))
+    scored, protocol = ScoredImages(benchmark), benchmark.manifest.settings.chosen_protocol
+    rows = _unscored(scored, listing, order, count, scores_all=not protocol.holds_out)
     apart_from: Literal["clean", "corrupted", "none"] = "corrupted" if scored.is_corrupted else "clean"
-    if len(rows) < 2 and benchmark.scored_every and not labelled:
-        say(f"The authors' protocol scores every image in {path}, so the clean images are among the scored ones.")
+    if len(rows) < 2 and not protocol.holds_out and not labelled:
+        say(f"The {protocol.title} scores every image in {path}, so the clean images are among the scored ones.")
         rows, apart_from = order, "none"
     if len(rows) < 2:
         raise StreamsError(f"{path} has {len(rows)} image(s) that are not in the hold-out. Supply training images.")
@@ -68,12 +68,12 @@ def source_images(benchmark: Benchmark, source: str | Path, count: int, labelled
 
 
 def clean_images(benchmark: Benchmark, source: str | Path, count: int) -> np.ndarray:
-    """The images of `source_images`. Scored ones are left out, unless the protocol scores them all."""
+    """Return only the images of `source_images`. Scored ones are left out, unless the protocol scores them all."""
     return source_images(benchmark, source, count).images
 
 
 def labelled_images(benchmark: Benchmark, source: str | Path, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The images and labels of `source_images`. Scored ones are always left out."""
+    """Return the images of `source_images` with their labels. Scored images and masked classes are left out."""
     found = source_images(benchmark, source, count, labelled=True)
     assert found.labels is not None
     return found.images, found.labels
@@ -84,10 +84,11 @@ def _listing(benchmark: Benchmark, path: Path, labelled: bool) -> Listing:
     splits = Splits(for_training=True)
     if not labelled and path.is_dir() and (tree := Tree.of_folder(path)).names:
         listing = Listing(tree.names, [0] * len(tree.names), lambda row: tree.picture(tree.names[row]))
-        return listing.in_split(marks, splits, path) if (marks := path_marks(tree.names)) else listing
-    record = replace(benchmark.dataset, classes=benchmark.classes, arrays=None)
+        return listing.take(splits.rows(marks, path)) if (marks := splits.path_marks(tree.names)) else listing
+    splits.domains = benchmark.dataset.domains
+    dataset = replace(benchmark.dataset, classes=benchmark.classes, arrays=None)
     try:
-        return list_images(Request(benchmark.manifest.settings, record, str(path), splits=splits))
+        return list_images(Request(benchmark.manifest.settings, dataset, splits, str(path)))
     except StreamsError as error:
         needed = "Labelled images are needed: class folders" if labelled else "Images are needed: a folder"
         raise StreamsError(f"{needed}, a label list or an .npz file.\n{error}") from None
@@ -99,7 +100,7 @@ def _unscored(scored: ScoredImages, listing: Listing, order: list[int], count: i
     kept: list[int] = []
     while len(kept) < max(count, 2) and len(matches) < len(order):
         batch = order[len(matches) : len(matches) + _BATCH]
-        matches += scored.match([_views(scored, listing.picture(row)) for row in batch])
+        matches += scored.match([listing.picture(row) for row in batch])
         rows = order[: len(matches)]
         copies = _copies(scored, [stem(listing.names[row]) for row in rows], matches)
         kept = [row for row, is_copy in zip(rows, copies, strict=True) if not is_copy]
@@ -120,14 +121,8 @@ def _copies(scored: ScoredImages, names: Sequence[str], matches: Sequence[Match]
     return [match.likeness > bar or name in by_name for name, match in zip(names, matches, strict=True)]
 
 
-def _views(scored: ScoredImages, picture: Picture) -> np.ndarray:
-    with picture.open() as opened:
-        turned = opened.getexif().get(ExifTags.Base.Orientation, 1) != 1
-        images = [to_rgb(opened, upright)[0] for upright in ((False, True) if turned else (False,))]
-    return np.concatenate([scored.views(image) for image in images])
-
-
 def _pixels(benchmark: Benchmark, picture: Picture) -> np.ndarray:
-    record, size = benchmark.dataset, benchmark.manifest.image_size
-    fit = "exact" if picture.upright_size() == size else "crop" if record.fit == "exact" else record.fit
-    return Rendering(size, "png", fit, upright=record.upright).pixels(picture)
+    dataset, size = benchmark.dataset, benchmark.manifest.image_size
+    fit = "crop" if dataset.fit == "exact" else dataset.fit
+    fits = picture.upright_size() == size
+    return Rendering(size, "png", "exact" if fits else fit, upright=dataset.upright).decode(picture)[0]

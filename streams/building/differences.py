@@ -68,15 +68,15 @@ def _catalogue_differences(planned: Build, index: Index) -> Iterator[str]:
 
 def _count_differences(published: Manifest, planned: Build) -> Iterator[str]:
     """What a bare manifest can tell, for the first domain that differs."""
-    for record, domain in zip(published.domains, planned.plan, strict=False):
-        if record.digest != domain.digest:
+    for entry, domain in zip(published.domains, planned.plan, strict=False):
+        if entry.digest != domain.digest:
             counts = {
-                "hold-out images": (len(domain.holdout), record.holdout),
-                "distinct stream images": (len(domain.pool), record.distinct),
-                "positions": (len(domain.order), record.length),
+                "hold-out images": (len(domain.holdout), entry.holdout),
+                "distinct stream images": (len(domain.pool), entry.distinct),
+                "positions": (len(domain.order), entry.length),
             }
             yield from (f"{domain.name} gets {a:,} {name}, not {b:,}" for name, (a, b) in counts.items() if a != b)
-            if domain.phases != record.phases:
+            if domain.phases != entry.phases:
                 yield f"{domain.name} gets other visible classes"
             return
 

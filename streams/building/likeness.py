@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
-from streams.plan.settings import CLEAN
+from streams.plan import CLEAN
+from streams.sources.pictures import Picture, to_rgb
 from streams.store.benchmark import Benchmark
 
 SIDE, FREQUENCIES = 32, 16
@@ -48,9 +49,14 @@ class ScoredImages:
         usual = np.quantile(_likeness(others), 0.95) if others.size else 0
         self.bar = float(np.clip(1.4 * usual, LEAST_BAR, MOST_BAR))
 
-    def views(self, image: Image.Image) -> np.ndarray:
-        """Sketches of each part of it that the benchmark may hold."""
-        width, height = image.size
+    def _views(self, picture: Picture) -> list[np.ndarray]:
+        """Sketches of each part of it that the benchmark may hold, whether or not it was turned upright."""
+        with picture.open() as opened:
+            turned = opened.getexif().get(ExifTags.Base.Orientation, 1) != 1
+            images = [to_rgb(opened, upright)[0] for upright in ((False, True) if turned else (False,))]
+        return [_sketch(image, share) for image in images for share in self._shares(*image.size)]
+
+    def _shares(self, width: int, height: int) -> list[tuple[float, float]]:
         shares = [(1.0, 1.0)]
         if self._fit == "squash":
             shares.append((_CROP, _CROP))
@@ -58,10 +64,10 @@ class ScoredImages:
             # A square copy of a photo may have been squashed from one of the usual shapes.
             shapes = [1, 4 / 3, 3 / 2, 3 / 4] if width == height and min(self._size) >= 64 else [width / height]
             shares += [(_CROP / max(shape, 1), _CROP * min(shape, 1)) for shape in shapes]
-        return np.stack([_sketch(image, share) for share in shares])
+        return shares
 
-    def match(self, views: Sequence[np.ndarray]) -> list[Match]:
-        """For each image's views."""
+    def match(self, pictures: Sequence[Picture]) -> list[Match]:
+        views = list(map(self._views, pictures))
         cosines = np.concatenate(views) @ self._sketches.T
         nearest, likeness = cosines.argmax(1), _likeness(cosines)
         parts = np.split(np.arange(len(cosines)), np.cumsum([len(each) for each in views])[:-1])

@@ -17,92 +17,86 @@ from huggingface_hub import HfApi
 from huggingface_hub.utils import httpx
 from pydantic import BaseModel, ValidationError
 
-from streams.building.builder import DifferentBenchmark, Pathish, Places, parse_settings, prepare
+from streams.building.builder import Pathish, parse_request, prepare
 from streams.console import say
-from streams.datasets import BUILT_IN, Dataset, locate, open_record
+from streams.datasets import BUILT_IN, Dataset, locate, open_dataset
 from streams.durable import write_atomically
 from streams.errors import StreamsError
 from streams.locking import locked
 from streams.sources.files import files_under
-from streams.sources.tables import hub_repository
+from streams.sources.forms.parquet import hub_repository
 from streams.store.benchmark import Benchmark
 from streams.store.manifest import MANIFEST, Manifest
-
-_READING = ("labels", "split", "first_label")
+from streams.store.workspace import DifferentBenchmark
 
 
 class Receipt(BaseModel):
     content: str  # of the benchmark
     arguments: str  # a digest of the build's
-    record: str  # and of the dataset's record
-    arrays: str | None  # and of the images that the record itself supplies
+    record: str  # and of the dataset's definition, under the name that stored receipts have for it
+    arrays: str | None  # and of the images that the definition itself supplies
     states: dict[str, str | None]  # of each file, folder or repository that was read
 
-    def is_outdated(self, record: Dataset) -> bool:
+    def is_outdated(self, dataset: str) -> bool:
         """What has gone has not changed: the benchmark is then all that is left of it."""
+        definition = open_dataset(locate(dataset))
         return (
-            _record_digest(record) != self.record
-            or _arrays_digest(record) not in (None, self.arrays)
+            _definition_digest(definition) != self.record
+            or _arrays_digest(definition) not in (None, self.arrays)
             or any(_state(place) not in (None, state) for place, state in self.states.items())
         )
 
 
-def is_current(dataset: str, out: Pathish, *, source: Places | None = None, **options: Any) -> bool:
-    """Whether `refresh` with these arguments would take `out` as it is, without a look at the images."""
+def is_current(dataset: str, out: Pathish, **arguments: Any) -> bool:
+    """Return whether `refresh` with these arguments would take the benchmark in `out` as it is. It reads no image."""
     receipt = _receipt(Path(out).expanduser())
-    same = receipt and receipt.arguments == _arguments_digest(source, options)
-    return bool(receipt and same and not receipt.is_outdated(_record(dataset)))
+    return bool(receipt and receipt.arguments == _arguments_digest(arguments) and not receipt.is_outdated(dataset))
 
 
 def refresh(
-    dataset: str,
-    out: Pathish,
-    *,
-    source: Places | None = None,
-    workers: int | None = None,
-    download: bool = False,
-    **options: Any,
+    dataset: str, out: Pathish, *, workers: int | None = None, download: bool = False, **arguments: Any
 ) -> Benchmark:
-    """As `build`, but quick if nothing has changed. An outdated benchmark is moved aside, and a new one built."""
+    """Do as `build` does with these arguments, but return at once if neither they nor the source have changed.
+
+    A benchmark in `out` that has become outdated is renamed to `OUT-superseded-1`, and a new one is built.
+    """
     folder = Path(out).expanduser().absolute()
-    if is_current(dataset, folder, source=source, **options):
+    if is_current(dataset, folder, **arguments):
         return Benchmark(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with locked(folder.with_name(f".{folder.name}.lock")):  # the parts of a job array start together
-        if is_current(dataset, folder, source=source, **options):
+        if is_current(dataset, folder, **arguments):
             return Benchmark(folder)
         receipt = _receipt(folder)
-        may_serve = (folder / MANIFEST).exists() and not (receipt and receipt.is_outdated(_record(dataset)))
+        may_serve = (folder / MANIFEST).exists() and not (receipt and receipt.is_outdated(dataset))
         try:
-            _build(dataset, folder, source, workers, download and not may_serve, options)
+            _build(dataset, folder, workers, download and not may_serve, arguments)
         except (StreamsError, FileNotFoundError):
-            if not (may_serve and (folder / MANIFEST).exists() and _is_gone(source, options)):
+            places = _places(arguments)  # without any there are only the released files, and they never change
+            if not (may_serve and (folder / MANIFEST).exists()) or (places and None not in map(_state, places)):
                 raise
             say(f"The source of {folder} is not at hand, so the benchmark is used as it is.")
     return Benchmark(folder)
 
 
-def _build(
-    dataset: str, folder: Path, source: Places | None, workers: int | None, download: bool, options: dict[str, Any]
-) -> None:
-    reading = {name: options[name] for name in _READING if name in options}
-    settings = parse_settings(dataset, source, **{name: options[name] for name in options.keys() - reading})
-    with prepare(settings, folder, source, confirm=lambda _: download, **reading) as planned:
-        remote = [place for place in _places(source, options) if place.startswith("hf://")]
-        states = {place: _state(place) for place in [*remote, *sorted(map(os.path.abspath, planned.read))]}
+def _build(dataset: str, folder: Path, workers: int | None, download: bool, arguments: dict[str, Any]) -> None:
+    request = parse_request(dataset, **arguments)
+    with prepare(request, folder, download) as planned:
+        remote = [place for place in _places(arguments) if place.startswith("hf://")]
+        states = {place: _state(place) for place in [*remote, *sorted(map(os.path.abspath, request.read))]}
         say(planned.summary())
         try:
             built = planned.write(folder, workers, strict=True)
         except DifferentBenchmark:
             names = (folder.with_name(f"{folder.name}-superseded-{number}") for number in count(1))
             aside = folder.rename(next(name for name in names if not name.exists()))
-            say(f"The source or the dataset's record has changed since {folder.name} was built. It is now {aside}.")
+            say(f"The source or the dataset has changed since {folder.name} was built. It is now {aside}.")
             built = planned.write(folder, workers)
     receipt = Receipt(
         content=built.manifest.content,
-        arguments=_arguments_digest(source, options),
-        record=_record_digest(settings.record),
-        arrays=_arrays_digest(settings.record),
+        arguments=_arguments_digest(arguments),
+        record=_definition_digest(request.dataset),
+        arrays=_arrays_digest(request.dataset),
         states=states,
     )
     write_atomically(_receipt_file(folder), receipt.model_dump_json().encode())
@@ -121,39 +115,31 @@ def _receipt(folder: Path) -> Receipt | None:
         return None
 
 
-def _arguments_digest(source: Places | None, options: Mapping[str, Any]) -> str:
+def _arguments_digest(arguments: Mapping[str, Any]) -> str:
     """A link may since have been pointed elsewhere."""
-    targets = [os.path.realpath(place) for place in _places(source, options) if not place.startswith("hf://")]
-    return _digest([json.dumps([source, options], sort_keys=True, default=str), *targets])
+    targets = [os.path.realpath(place) for place in _places(arguments) if not place.startswith("hf://")]
+    others = {name: value for name, value in arguments.items() if name != "source"}
+    return _digest([json.dumps([arguments.get("source"), others], sort_keys=True, default=str), *targets])
 
 
-def _record(dataset: str) -> Dataset:
-    return open_record(locate(dataset))
+def _definition_digest(dataset: Dataset) -> str:
+    """Of its values, which may come from other files than its own. A built-in one never changes."""
+    return dataset.name if dataset.name in BUILT_IN else _digest(v for v in vars(dataset).values() if not callable(v))
 
 
-def _record_digest(record: Dataset) -> str:
-    """Of its values, which may come from other files than its own. A built-in record never changes."""
-    return record.name if record.name in BUILT_IN else _digest(v for v in vars(record).values() if not callable(v))
-
-
-def _arrays_digest(record: Dataset) -> str | None:
-    if not record.arrays or record.name in BUILT_IN:
+def _arrays_digest(dataset: Dataset) -> str | None:
+    if not dataset.arrays or dataset.name in BUILT_IN:
         return None
     try:
-        return _digest(hashlib.sha256(np.asarray(array).tobytes()).digest() for array in record.arrays())
+        return _digest(hashlib.sha256(np.asarray(array).tobytes()).digest() for array in dataset.arrays())
     except FileNotFoundError:
         return None
 
 
-def _places(source: Places | None, options: Mapping[str, Any]) -> list[str]:
-    given = [*(source.values() if isinstance(source, Mapping) else [source]), options.get("labels")]
+def _places(arguments: Mapping[str, Any]) -> list[str]:
+    source = arguments.get("source")
+    given = [*(source.values() if isinstance(source, Mapping) else [source]), arguments.get("labels")]
     return [os.path.expanduser(place) for place in given if place]
-
-
-def _is_gone(source: Places | None, options: Mapping[str, Any]) -> bool:
-    """Without a source of the user's, there are only the released files, and they never change."""
-    places = _places(source, options)
-    return not places or None in map(_state, places)
 
 
 def _state(place: str) -> str | None:

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+from boltons.iterutils import chunked_iter
 
 from streams.building.workers import in_processes
 from streams.console import progress, say
@@ -17,21 +17,15 @@ from streams.durable import write_atomically
 from streams.errors import StreamsError, some
 from streams.plan import Domain, Item
 from streams.sources import Source
-from streams.sources.render import Picture, Rendering
-from streams.sources.rgb import WARNINGS, Loss
+from streams.sources.pictures import WARNINGS, Loss, Picture
+from streams.sources.rendering import Rendering
 from streams.store.index import Location
 
 CHUNK_IMAGES = 256
 PROCESS_WORTHY_PIXELS = 30_000_000  # less work than this is done before worker processes have started
 
+Job = tuple[Picture, list[Item]]  # one picture, and the items that are made from it
 _ENTRY = np.dtype([("size", "<u4"), ("sha256", "V32"), ("loss", "u1")])  # a chunk is a table of these, then the images
-
-
-class Job(NamedTuple):
-    """One picture and the items made from it."""
-
-    picture: Picture
-    items: list[Item]
 
 
 class StagedImages:
@@ -64,12 +58,8 @@ def group_items(plan: Sequence[Domain], source: Source) -> list[list[Item]]:
     return list(groups.values())
 
 
-def make_job(items: list[Item], source: Source) -> Job:
-    return Job(source.picture(items[0].shift, items[0].source_id), items)
-
-
-def render_job(job: Job, rendering: Rendering, seed: int) -> tuple[list[bytes], Loss]:
-    return rendering.render(job.picture, job.items[0].source_id, [item.shift for item in job.items], seed)
+def render_items(items: list[Item], source: Source, seed: int) -> list[bytes]:
+    return source.rendering.render(source.picture(items[0].shift, items[0].source_id), items, seed)[0]
 
 
 def stage(groups: list[list[Item]], source: Source, seed: int, folder: Path, workers: int) -> StagedImages:
@@ -77,9 +67,11 @@ def stage(groups: list[list[Item]], source: Source, seed: int, folder: Path, wor
     total = sum(map(len, groups))
     render = partial(_render_chunk, rendering=rendering, seed=seed, folder=folder)
     workers = worker_count(rendering, total, workers)
+    jobs = ((source.picture(items[0].shift, items[0].source_id), items) for items in groups)
+    chunks = chunked_iter(jobs, max(1, CHUNK_IMAGES // len(groups[0])))
     try:
         with progress("Preparing images", total) as advance:
-            for chunk, items in in_processes(render, _chunks(groups, source), workers):
+            for chunk, items in in_processes(render, chunks, workers):
                 staged.add(chunk, items)
                 advance(len(items))
     except BrokenProcessPool:
@@ -87,12 +79,6 @@ def stage(groups: list[list[Item]], source: Source, seed: int, folder: Path, wor
     for loss, ids in staged.losses.items():
         say(f"Warning: {len(ids):,} image(s) ({some(sorted(ids))}) {WARNINGS[loss]}.")
     return staged
-
-
-def _chunks(groups: list[list[Item]], source: Source) -> Iterator[list[Job]]:
-    jobs = (make_job(items, source) for items in groups)
-    while chunk := list(islice(jobs, max(1, CHUNK_IMAGES // len(groups[0])))):
-        yield chunk
 
 
 def _render_chunk(jobs: list[Job], rendering: Rendering, seed: int, folder: Path) -> tuple[Path, list[Item]]:
@@ -104,11 +90,11 @@ def _render_chunk(jobs: list[Job], rendering: Rendering, seed: int, folder: Path
         name.update(b"" if isinstance(picture.data, Path) else picture.encoded())
     path = folder / f"{name.hexdigest()}.images"
     if not path.exists():
-        rendered = [render_job(job, rendering, seed) for job in jobs]
+        rendered = [rendering.render(picture, items, seed) for picture, items in jobs]
         entries = [(len(image), hashlib.sha256(image).digest(), loss) for images, loss in rendered for image in images]
         pieces = (image for images, _ in rendered for image in images)
         write_atomically(path, b"".join([np.array(entries, _ENTRY).tobytes(), *pieces]))
-    return path, [item for job in jobs for item in job.items]
+    return path, [item for _, items in jobs for item in items]
 
 
 def worker_count(rendering: Rendering, images: int, allowed: int) -> int:

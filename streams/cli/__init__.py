@@ -1,9 +1,7 @@
 """The `streams` command."""
 
 from streams.console import run_command
-from streams.errors import on_demand, require
-
-__getattr__ = on_demand(__name__, {"app": "streams.cli.commands"})
+from streams.errors import require
 
 
 def main() -> None:

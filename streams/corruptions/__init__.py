@@ -11,41 +11,28 @@ from PIL import Image
 from streams.corruptions.constants import CONSTANTS
 from streams.errors import StreamsError, require
 
-__all__ = ["BENCHMARK", "CONSTANTS", "CORRUPTIONS", "EXTRA", "MAX_SIDE", "MIN_SIDE", "constants_for", "corrupt"]
-
 MIN_SIDE, MAX_SIDE = 8, 4096
 
 _MODULES = {
-    "gaussian_noise": "noise",
-    "shot_noise": "noise",
-    "impulse_noise": "noise",
-    "defocus_blur": "blur",
-    "glass_blur": "blur",
-    "motion_blur": "blur",
-    "zoom_blur": "blur",
-    "snow": "weather",
-    "frost": "weather",
-    "fog": "weather",
-    "brightness": "colour",
-    "contrast": "colour",
+    **dict.fromkeys(["gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise"], "noise"),
+    **dict.fromkeys(["defocus_blur", "glass_blur", "motion_blur", "zoom_blur", "gaussian_blur"], "blur"),
+    **dict.fromkeys(["snow", "frost", "fog"], "weather"),
+    **dict.fromkeys(["brightness", "contrast", "saturate"], "colour"),
+    **dict.fromkeys(["pixelate", "jpeg_compression"], "digital"),
     "elastic_transform": "elastic",
-    "pixelate": "digital",
-    "jpeg_compression": "digital",
-    "speckle_noise": "noise",
-    "gaussian_blur": "blur",
     "spatter": "spatter",
-    "saturate": "colour",
 }
-CORRUPTIONS = tuple(_MODULES)
+CORRUPTIONS = tuple(CONSTANTS["imagenet"])  # in the benchmark's order
 BENCHMARK, EXTRA = CORRUPTIONS[:15], CORRUPTIONS[15:]
 
 
 def corrupt(
     image: np.ndarray | Image.Image, name: str, severity: int = 5, seed: int = 0, *, constants: str | None = None
 ) -> np.ndarray:
-    """A corrupted copy of an RGB image, as uint8 H×W×3, before any JPEG save.
+    """Return a copy of an RGB `image` under the corruption `name`, as uint8 H×W×3 and before any JPEG save.
 
-    `constants` is "imagenet", "tiny_imagenet" or "cifar". By default it is `constants_for` the image's size.
+    `severity` runs from 1 to 5, and `seed` decides the random draws. `constants` is "imagenet", "tiny_imagenet" or
+    "cifar". By default it is "cifar" for a side below 64, and otherwise "imagenet".
     """
     if name not in CORRUPTIONS:
         raise StreamsError.unknown("corruption", str(name), CORRUPTIONS)

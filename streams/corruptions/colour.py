@@ -58,8 +58,8 @@ def _saturate(values: np.ndarray, gain: float, lift: float) -> np.ndarray:
         top = max(red, green, blue)
         chroma = top - min(red, green, blue)
         start = 4.0 if blue == top else 2.0 if green == top else 0.0
-        lean = red - green if blue == top else blue - red if green == top else green - blue
-        turns = (start + lean / chroma) / 6 if chroma else 0.0
+        tilt = red - green if blue == top else blue - red if green == top else green - blue
+        turns = (start + tilt / chroma) / 6 if chroma else 0.0
         hue = 6 * (turns - np.floor(turns))
         saturation = min((chroma / top if chroma else 0.0) * gain + lift, 1.0)
 

@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Draws:
-    """A corruption's only source of chance. Each draw has a name, so that recorded ones can stand in for it."""
+    """A corruption's only chance. Each draw has a name, so that recorded ones can stand in for it."""
 
     key: str
 

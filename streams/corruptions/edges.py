@@ -44,8 +44,8 @@ def _ridges(across: np.ndarray, down: np.ndarray, steepness: np.ndarray, weak: i
             elif abs(dy) > abs(dx) * (_TAN_22_5 + 2):
                 ridges[r, c] = steepness[r - 1, c] < here >= steepness[r + 1, c]
             else:
-                lean = -1 if dx * dy < 0 else 1
-                ridges[r, c] = steepness[r - 1, c - lean] < here > steepness[r + 1, c + lean]
+                tilt = -1 if dx * dy < 0 else 1
+                ridges[r, c] = steepness[r - 1, c - tilt] < here > steepness[r + 1, c + tilt]
     return ridges
 
 

@@ -15,7 +15,7 @@ def elastic_transform(image: np.ndarray, draws: Draws, alpha: float, sigma: floa
     """`jitter` is a share of the short side."""
     height, width = shape = image.shape[:2]
     moves = draws.uniform("jitter", (3, 2), jitter * min(shape))
-    warped = _resample(_pack(image.ravel()), *_affine_sources(height, width, moves), 0.0)
+    warped = _resample(_pack(image.ravel()), *_affine_origins(height, width, moves), 0.0)
     rows, columns = (
         alpha * gaussian(draws.uniform(name, shape), sigma, truncate=3, border="symmetric")
         for name in ("uniform_row", "uniform_col")
@@ -25,7 +25,7 @@ def elastic_transform(image: np.ndarray, draws: Draws, alpha: float, sigma: floa
     return _unpack(_resample(warped, rows, columns, 0.5)).reshape(image.shape)
 
 
-def _affine_sources(height: int, width: int, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _affine_origins(height: int, width: int, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The row and column that each pixel comes from, once three corners of a centred square have moved."""
     half = min(height, width) // 3
     right, top = width // 2 + half, height // 2 - half

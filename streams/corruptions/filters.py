@@ -35,8 +35,8 @@ def correlate(array: np.ndarray, taps: Stencil, border: Border = "reflect") -> n
     pitch = (left + width + right) * channels
     shifts = (taps.rows + top) * pitch + (taps.columns + left) * channels
     out = np.empty_like(array)
-    source = _padded(array, (top, bottom), (left, right), border)
-    _correlate(source, pitch, shifts, taps.weights, np.float32(taps.bias), out.reshape(height, -1))
+    inputs = _padded(array, (top, bottom), (left, right), border)
+    _correlate(inputs, pitch, shifts, taps.weights, np.float32(taps.bias), out.reshape(height, -1))
     return out
 
 
@@ -45,10 +45,10 @@ def gaussian(array: np.ndarray, sigma: float, *, truncate: int = 4, border: Bord
     radius = int(truncate * sigma + 0.5)
     weights = bell(sigma, -radius, radius)
     height, width = array.shape[:2]
-    source = _padded(array, (radius, radius), (0, 0), border)
+    inputs = _padded(array, (radius, radius), (0, 0), border)
     columns = _padded_indices(width, (radius, radius), border)
     out = np.empty_like(array)
-    _separable(source, weights, columns, out.reshape(height, -1))
+    _separable(inputs, weights, columns, out.reshape(height, -1))
     return out
 
 
@@ -94,15 +94,15 @@ def _reach(offsets: np.ndarray) -> tuple[int, int]:
 
 
 @kernel
-def _pad(source: np.ndarray, rows: np.ndarray, columns: np.ndarray, left: int, width: int) -> np.ndarray:
-    channels = source.shape[1] // width
+def _pad(inputs: np.ndarray, rows: np.ndarray, columns: np.ndarray, left: int, width: int) -> np.ndarray:
+    channels = inputs.shape[1] // width
     pitch = columns.size * channels
-    out = np.empty(rows.size * pitch + BLOCK, source.dtype)
+    out = np.empty(rows.size * pitch + BLOCK, inputs.dtype)
     out[-BLOCK:] = 0
     for r in range(rows.size):
         row, start = rows[r], np.uint64(r * pitch + left * channels)
-        for i in range(np.uint64(source.shape[1])):
-            out[start + i] = source[row, i]
+        for i in range(np.uint64(inputs.shape[1])):
+            out[start + i] = inputs[row, i]
         _fill_margins(out, r * pitch, columns, left, width, channels)
     return out
 
@@ -118,17 +118,17 @@ def _fill_margins(values: np.ndarray, start: int, columns: np.ndarray, left: int
 
 @kernel
 def _correlate(
-    source: np.ndarray, pitch: int, shifts: np.ndarray, weights: np.ndarray, bias: np.float32, out: np.ndarray
+    inputs: np.ndarray, pitch: int, shifts: np.ndarray, weights: np.ndarray, bias: np.float32, out: np.ndarray
 ) -> None:
     height, length = out.shape
     total = np.empty(length + BLOCK, np.float32)
     for r in range(height):
-        weigh(source, r * pitch, shifts, weights, total, 0, length)
+        weigh(inputs, r * pitch, shifts, weights, total, 0, length)
         _store(total, bias, out, r)
 
 
 @kernel
-def _separable(source: np.ndarray, weights: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+def _separable(inputs: np.ndarray, weights: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
     height, length = out.shape
     radius = weights.size // 2
     width = columns.size - 2 * radius
@@ -136,14 +136,14 @@ def _separable(source: np.ndarray, weights: np.ndarray, columns: np.ndarray, out
     down, across = np.arange(weights.size) * length, np.arange(weights.size) * channels
     line, total = np.zeros(columns.size * channels + BLOCK, np.float32), np.empty(length + BLOCK, np.float32)
     for r in range(height):
-        weigh(source, r * length, down, weights, line, radius * channels, length)
+        weigh(inputs, r * length, down, weights, line, radius * channels, length)
         _fill_margins(line, 0, columns, radius, width, channels)
         weigh(line, 0, across, weights, total, 0, length)
         _store(total, np.float32(0), out, r)
 
 
 @kernel
-def _folded(source: np.ndarray, quadrant: np.ndarray, lengths: np.ndarray, out: np.ndarray) -> None:
+def _folded(inputs: np.ndarray, quadrant: np.ndarray, lengths: np.ndarray, out: np.ndarray) -> None:
     """Add the rows that mirror each other, weigh them once for each column of the quadrant, then add both sides."""
     height, length = out.shape
     size, radius = len(quadrant), len(quadrant) - 1
@@ -160,7 +160,7 @@ def _folded(source: np.ndarray, quadrant: np.ndarray, lengths: np.ndarray, out: 
     for r in range(height):
         for i in range(0, pitch, BLOCK):
             for k in range(size):
-                weigh_block(source, r * pitch + i, mirrored[k], ones, 2 if k else 1, pairs, k * BLOCK)
+                weigh_block(inputs, r * pitch + i, mirrored[k], ones, 2 if k else 1, pairs, k * BLOCK)
             for k in range(size):
                 weigh_block(pairs, 0, down, quadrant[k], lengths[k], columns, k * room + i)
         weigh(columns, 0, across, ones[: across.size], total, 0, length)

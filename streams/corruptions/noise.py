@@ -22,15 +22,13 @@ def speckle_noise(image: np.ndarray, draws: Draws, sigma: float) -> np.ndarray:
 
 
 def shot_noise(image: np.ndarray, draws: Draws, photons: int) -> np.ndarray:
-    return _count_photons(image.ravel(), draws.bits("noise", (image.size,)), _poisson_levels(photons)).reshape(
-        image.shape
-    )
+    bits = draws.bits("noise", (image.size,))
+    return _count_photons(image.ravel(), bits, _poisson_levels(photons)).reshape(image.shape)
 
 
 def impulse_noise(image: np.ndarray, draws: Draws, share: float) -> np.ndarray:
-    return _salt_and_pepper(image.ravel(), draws.bits("noise", (image.size,)), round(share * 2**15)).reshape(
-        image.shape
-    )
+    bits = draws.bits("noise", (image.size,))
+    return _salt_and_pepper(image.ravel(), bits, round(share * 2**15)).reshape(image.shape)
 
 
 @cache

@@ -19,20 +19,20 @@ BLOCK = 64
 
 @kernel
 def weigh(
-    source: np.ndarray, start: int, shifts: np.ndarray, weights: np.ndarray, out: np.ndarray, at: int, length: int
+    inputs: np.ndarray, start: int, shifts: np.ndarray, weights: np.ndarray, out: np.ndarray, at: int, length: int
 ) -> None:
-    """out[at + i] = Σ weights[k]·source[start + shifts[k] + i], in float32. Both arrays need a BLOCK to spare."""
+    """out[at + i] = Σ weights[k]·inputs[start + shifts[k] + i], in float32. Both arrays need a BLOCK to spare."""
     for i in range(0, length, BLOCK):
-        weigh_block(source, start + i, shifts, weights, weights.size, out, at + i)
+        weigh_block(inputs, start + i, shifts, weights, weights.size, out, at + i)
 
 
-def _weigh_block(typing: Any, source: Any, start: Any, shifts: Any, weights: Any, taps: Any, out: Any, at: Any) -> Any:
-    """`weigh` for one block and the first `taps` weights. The source is uint8 or float32."""
+def _weigh_block(typing: Any, inputs: Any, start: Any, shifts: Any, weights: Any, taps: Any, out: Any, at: Any) -> Any:
+    """`weigh` for one block and the first `taps` weights. The input is uint8 or float32."""
     floats, indices = types.float32[::1], types.intp[::1]
     vector = ir.VectorType(ir.FloatType(), BLOCK)
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        source, start, shifts, weights, taps, out, at = (
+        inputs, start, shifts, weights, taps, out, at = (
             context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
             for kind, value in zip(signature.args, arguments, strict=True)
         )
@@ -46,12 +46,12 @@ def _weigh_block(typing: Any, source: Any, start: Any, shifts: Any, weights: Any
             shift, weight = (builder.load(builder.gep(array, [tap.index])) for array in (shifts, weights))
             first = builder.insert_element(vector(None), weight, ir.IntType(32)(0))
             spread = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), BLOCK)(None))
-            values = builder.load(block(source, builder.add(start, shift), stored), align=1)
+            values = builder.load(block(inputs, builder.add(start, shift), stored), align=1)
             values = values if stored == vector else builder.uitofp(values, vector)
             builder.store(builder.fadd(builder.load(total), builder.fmul(spread, values)), total)
         builder.store(builder.load(total), block(out, at), align=4)
 
-    return types.void(source, types.intp, indices, floats, types.intp, floats, types.intp), generate
+    return types.void(inputs, types.intp, indices, floats, types.intp, floats, types.intp), generate
 
 
 weigh_block: Any = intrinsic(_weigh_block)

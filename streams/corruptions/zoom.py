@@ -28,7 +28,7 @@ def mean_of_zooms(image: np.ndarray, factors: tuple[float, ...]) -> np.ndarray:
 
 @lru_cache(maxsize=128)
 def _samples(size: int, factors: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """For each factor and position on an axis: the source index, and the share that the next index gets."""
+    """For each factor and position on an axis: the index that it reads, and the share that the next index gets."""
     positions = np.empty((len(factors), size))
     for k, factor in enumerate(factors):
         crop = math.ceil(size / factor)

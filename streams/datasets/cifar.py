@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from streams.datasets.record import Dataset
+from streams.datasets.definition import Dataset
 
 CIFAR = Dataset(
     "cifar", size=32, fit="exact", upright=False, released="arrays", family="cifar", sample_bytes=6_200, since=1

@@ -2,7 +2,7 @@
 
 import csv
 
-from streams.datasets.record import Dataset, packaged, packaged_lists
+from streams.datasets.definition import Dataset, packaged, packaged_lists
 
 _ROWS = list(csv.DictReader(packaged("imagenet.csv")))
 

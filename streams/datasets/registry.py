@@ -8,15 +8,13 @@ import runpy
 from functools import cache
 
 from streams.datasets import builtin
-from streams.datasets.record import Dataset
+from streams.datasets.definition import Dataset
 from streams.errors import StreamsError
 
 ENTRY_POINTS = "tta_streams.datasets"
 
-_MODULES = (
-    importlib.import_module(f"{builtin.__name__}.{file.name}") for file in pkgutil.iter_modules(builtin.__path__)
-)
-BUILT_IN: dict[str, Dataset] = {module.DATASET.name: module.DATASET for module in _MODULES}
+_FILES = [f"{builtin.__name__}.{file.name}" for file in pkgutil.iter_modules(builtin.__path__)]
+BUILT_IN: dict[str, Dataset] = {module.DATASET.name: module.DATASET for module in map(importlib.import_module, _FILES)}
 
 
 def installed() -> dict[str, str]:
@@ -31,7 +29,7 @@ def locate(name: str) -> str:
     if colon:
         return f"{os.path.abspath(os.path.expanduser(where))}:{attribute}" if where.endswith(".py") else name
     if name.endswith(".py"):
-        raise StreamsError(f"Name the record in that file too, as in {name}:DATASET.")
+        raise StreamsError(f"Name the Dataset in that file too, as in {name}:DATASET.")
     if name.replace("-", "_") in BUILT_IN:
         return name.replace("-", "_")
     if name not in (others := installed()):
@@ -39,8 +37,8 @@ def locate(name: str) -> str:
     return others[name]
 
 
-def open_record(name: str) -> Dataset:
-    """Only a reference runs code, and no stored file can hold one. Any other unknown name gives a blank record."""
+def open_dataset(name: str) -> Dataset:
+    """Only a reference runs code, and no stored file can hold one. Any other unknown name gives a blank one."""
     if ":" not in name:
         return BUILT_IN.get(name) or Dataset(name)
     where, _, attribute = name.rpartition(":")
@@ -57,8 +55,8 @@ def _load(where: str, attribute: str, _edited: int) -> Dataset:
         raise
     except Exception as error:
         raise StreamsError(f"Cannot load {where}: {type(error).__name__}: {error}") from None
-    if not isinstance(record := names.get(attribute), Dataset):
+    if not isinstance(dataset := names.get(attribute), Dataset):
         raise StreamsError(f"{where} has no streams.Dataset named {attribute}. Define one: {attribute} = Dataset(...).")
-    if record.name in BUILT_IN:
-        raise StreamsError(f"{record.name} is a built-in dataset. Give the one in {where} a name of its own.")
-    return record
+    if dataset.name in BUILT_IN:
+        raise StreamsError(f"{dataset.name} is a built-in dataset. Give the one in {where} a name of its own.")
+    return dataset

@@ -1,8 +1,1 @@
-"""Sharing benchmarks through the Hugging Face Hub. docs/sharing.md is the manual."""
-
-from streams.errors import on_demand
-
-__getattr__ = on_demand(
-    __name__,
-    {"open_remote": "streams.hub.remote", "publish": "streams.hub.publishing", "pull": "streams.hub.pulling"},
-)
+"""Sharing benchmarks through the Hugging Face Hub."""

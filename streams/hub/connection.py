@@ -4,22 +4,16 @@ import re
 from collections.abc import Callable
 from json import JSONDecodeError
 from traceback import walk_tb
-from typing import TypeVar
 
 from huggingface_hub import errors, get_token
 from huggingface_hub.utils import hf_raise_for_status, httpx, parse_ratelimit_headers
-from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
-from streams.console import say
 from streams.errors import StreamsError
-from streams.sources.download import LONGEST_WAIT, retry_after
-
-Result = TypeVar("Result")
+from streams.retrying import Patience, Result, retried
 
 ATTEMPTS = 10
 ATTEMPTS_UNREACHABLE = 3  # someone with no network should not wait minutes to hear so
 
-_backoff = wait_exponential(max=120)
 _FAILURES = (httpx.HTTPError, OSError, ValueError, RuntimeError, errors.RevisionResolutionError)
 _INTERRUPTIONS = (httpx.TransportError, ConnectionError, TimeoutError, JSONDecodeError)
 _PASSING = (408, 429, 500, 502, 503, 504)
@@ -29,11 +23,8 @@ _STATUS_IN_TEXT = re.compile(r"(?:^|HTTP status client error \()(4\d\d) [A-Z]")
 
 def persist(repo_id: str, action: Callable[[], Result]) -> Result:
     """Run `action` until it gets through. It must be safe to repeat, even if only its last reply was lost."""
-    retrying = Retrying(
-        retry=retry_if_exception(_is_passing), stop=_is_hopeless, wait=_pause, before_sleep=_announce, reraise=True
-    )
     try:
-        return retrying(action)
+        return retried(action, "The Hub", _patience)
     except _FAILURES as error:
         cause = _cause(error)
         if isinstance(cause, OSError) and cause.filename:  # the disk's fault, not the Hub's
@@ -64,35 +55,17 @@ def _status(cause: BaseException) -> int | None:
     return int(match[1]) if (match := _STATUS_IN_TEXT.search(str(cause))) else None
 
 
-def _last_cause(state: RetryCallState) -> BaseException | None:
-    error = state.outcome.exception() if state.outcome else None
-    return error and _cause(error)
-
-
-def _is_passing(error: BaseException) -> bool:
+def _patience(error: BaseException) -> Patience:
     cause = _cause(error)
-    if status := _status(cause):
-        return status in _PASSING
-    return isinstance(cause, _INTERRUPTIONS) and not isinstance(cause, errors.OfflineModeIsEnabled)
-
-
-def _is_hopeless(state: RetryCallState) -> bool:
-    unreachable = isinstance(_last_cause(state), httpx.ConnectError)
-    return state.attempt_number >= (ATTEMPTS_UNREACHABLE if unreachable else ATTEMPTS)
-
-
-def _pause(state: RetryCallState) -> float:
-    cause = _last_cause(state)
+    interrupted = isinstance(cause, _INTERRUPTIONS) and not isinstance(cause, errors.OfflineModeIsEnabled)
+    if not (status in _PASSING if (status := _status(cause)) else interrupted):
+        return 1, ""
     if not isinstance(cause, httpx.HTTPStatusError | errors.HfHubHTTPError):
-        return _backoff(state)
+        return ATTEMPTS_UNREACHABLE if isinstance(cause, httpx.ConnectError) else ATTEMPTS, ""
     limit = parse_ratelimit_headers(cause.response.headers)  # the Hub's own way to say when
     if limit and not limit.remaining:
-        return min(limit.reset_in_seconds + 1, LONGEST_WAIT)
-    return retry_after(cause.response.headers.get("Retry-After")) or _backoff(state)
-
-
-def _announce(state: RetryCallState) -> None:
-    say(f"The Hub is busy or out of reach. Trying again in {state.upcoming_sleep:.0f} s.")
+        return ATTEMPTS, str(limit.reset_in_seconds + 1)
+    return ATTEMPTS, cause.response.headers.get("Retry-After", "")
 
 
 def _explain(cause: BaseException, repo_id: str) -> str:
@@ -108,13 +81,10 @@ def _explain(cause: BaseException, repo_id: str) -> str:
         case errors.HfHubHTTPError() if cause.response.status_code == 412:
             return f"Someone else changed {repo_id} meanwhile. Look at it, then run the command again."
         case errors.HfHubHTTPError():
-            status = cause.response.status_code
+            status, remedy = cause.response.status_code, "Run the command again later; it resumes."
+            if status in (401, 403):
+                remedy = "Log in with `hf auth login`, using a token that has the right to do this."
             reason = " ".join((cause.server_message or cause.response.reason_phrase).split())
-            remedy = (
-                "Log in with `hf auth login`, using a token that has the right to do this."
-                if status in (401, 403)
-                else "Run the command again later; it resumes."
-            )
             return f"The Hub answered {status} for {repo_id}: {reason.rstrip('.')}.\n{remedy}"
     if code := _status(cause):
         return f"The Hub, or a proxy before it, answered {code} for {repo_id}. Check your token and proxy settings."

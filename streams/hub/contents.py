@@ -9,9 +9,9 @@ from typing import Self
 from pydantic import BaseModel, ValidationError
 
 from streams.errors import StreamsError
-from streams.hub.snapshot import Snapshot
+from streams.hub.remote import Snapshot
 from streams.store.card import CARD, is_card_of, shard_patterns
-from streams.store.manifest import MANIFEST, FilePath, FileRecord, Manifest
+from streams.store.manifest import MANIFEST, FileEntry, FilePath, Manifest
 
 CLAIM = ".unfinished.json"
 
@@ -61,13 +61,16 @@ class Contents:
         others = (self.files.keys() - self.ours) | ({CARD} if self.card_is_edited() else set())
         return {path for path in others if path in names or any(fnmatchcase(path, glob) for glob in patterns)}
 
-    def has_file(self, path: str, record: FileRecord, folder: Path) -> bool:
+    def has_file(self, path: str, entry: FileEntry, folder: Path) -> bool:
         """The listing gives the SHA-256 of a file in large-file storage, and only git's hash of any other."""
         if path not in self.files:
             return False
         stored = self.files[path].lfs
-        return stored.sha256 == record.sha256 if stored else self.has_bytes(path, (folder / path).read_bytes())
+        return stored.sha256 == entry.sha256 if stored else self._has_bytes(path, (folder / path).read_bytes())
 
-    def has_bytes(self, path: str, data: bytes) -> bool:
+    def changed(self, texts: dict[str, bytes]) -> dict[str, bytes]:
+        return {path: data for path, data in texts.items() if not self._has_bytes(path, data)}
+
+    def _has_bytes(self, path: str, data: bytes) -> bool:
         git_hash = hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
         return path in self.files and self.files[path].blob_id == git_hash

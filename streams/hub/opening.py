@@ -14,10 +14,13 @@ from streams.store.manifest import MANIFEST, UNFINISHED
 def load(
     location: str | PathLike[str], *, revision: str | None = None, domains: Sequence[str] | None = None
 ) -> Benchmark:
-    """Open a benchmark folder, or `hf://datasets/user/repo[@revision]`, whose domains download when first used."""
-    domains = [domains] if isinstance(domains, str) else domains
+    """Open the benchmark at `location`, which is a folder or `hf://datasets/user/repo`.
+
+    On the Hub, `revision` names a branch, tag or commit, and files download when they are first used. `domains` limits
+    the benchmark to those that it names.
+    """
     if str(location).startswith("hf://"):
-        return require("streams.hub.remote", "build").open_remote(str(location), revision, domains)
+        return require("streams.hub.remote", "build").RemoteBenchmark(str(location), revision, domains)
     if revision:
         raise StreamsError(f"A revision is for hf:// locations, and {location} is a local path.")
     path = Path(location).expanduser()

@@ -5,23 +5,34 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 from streams.console import say
 from streams.errors import StreamsError, some
-from streams.hub.access import Access, refuse_exposure
-from streams.hub.address import PREFIX, Address
 from streams.hub.connection import persist
 from streams.hub.contents import CLAIM, Claim, Contents
 from streams.hub.opening import load
-from streams.hub.snapshot import Snapshot
+from streams.hub.remote import PREFIX, Snapshot, parse_address
 from streams.store.benchmark import Benchmark
 from streams.store.card import CARD, UNFINISHED_CARD, render_card
-from streams.store.manifest import MANIFEST, FileRecord
+from streams.store.index import IMAGES, ORDER
+from streams.store.manifest import MANIFEST, FileEntry
 from streams.store.verification import verify
 
 FILES_PER_COMMIT = 100  # the Hub's advice
+
+
+class Access(NamedTuple):
+    """Nothing is opened up unless asked for, and a gate is never removed."""
+
+    public: bool
+    gated: bool
+
+    def __str__(self) -> str:
+        visibility = "public" if self.public else "private"
+        return f"{visibility}, gated" if self.gated else visibility
 
 
 def publish(
@@ -33,16 +44,20 @@ def publish(
     manifest_only: bool = False,
     overwrite: bool = False,
 ) -> str:
-    """`streams publish` as a function. Returns the `hf://` location of the finished commit."""
-    address = Address.parse(repo_id)
-    if address.revision:
-        raise StreamsError(f"Publishing goes to the main branch. Give {address.repo_id} without a revision.")
+    """Verify `benchmark`, put it in the Hub's dataset repository `repo_id`, and return that commit's `hf://` address.
+
+    A new repository is private unless `public` is true. With `gated`, readers accept the terms and you approve each.
+    `manifest_only` sends no pixels, so readers use `rebuild`. `overwrite` replaces a different benchmark or card.
+    """
+    repo_id, revision = parse_address(repo_id)
+    if revision:
+        raise StreamsError(f"Publishing goes to the main branch. Give {repo_id} without a revision.")
     benchmark = benchmark if isinstance(benchmark, Benchmark) else load(benchmark)
     if len(benchmark.domains) < len(benchmark.manifest.domains):
         raise StreamsError("A benchmark is published whole. Load it without `domains`.")
     verify(benchmark)
-    publication = Publication(benchmark, address.repo_id, Access(public, gated), not manifest_only, overwrite)
-    return persist(address.repo_id, publication.run).location
+    publication = Publication(benchmark, repo_id, Access(public, gated), not manifest_only, overwrite)
+    return persist(repo_id, publication.run).location
 
 
 @dataclass
@@ -54,16 +69,16 @@ class Publication:
     overwrite: bool
 
     @cached_property
-    def files(self) -> dict[str, FileRecord]:
-        records = self.benchmark.manifest.files
-        return {path: record for path, record in records.items() if self.pixels or not _is_shard(path)}
+    def files(self) -> dict[str, FileEntry]:
+        files = self.benchmark.manifest.files
+        return {path: entry for path, entry in files.items() if self.pixels or not _is_shard(path)}
 
     def run(self) -> Snapshot:
         """Look at the repository, then send what it lacks. Starting again is therefore how to resume."""
         api = HfApi()
         api.create_repo(self.repo_id, repo_type="dataset", private=not self.asked.public, exist_ok=True)
         info = api.dataset_info(self.repo_id)
-        found, contents = Access.of(info), Contents(Snapshot(self.repo_id, str(info.sha)))
+        found, contents = Access(not info.private, bool(info.gated)), Contents(Snapshot(self.repo_id, str(info.sha)))
         access = Access(found.public or self.asked.public, found.gated or self.asked.gated)
         if found.public and self.pixels and not self.asked.public:
             raise StreamsError(
@@ -73,14 +88,13 @@ class Publication:
         replaceable = self._replaceable(contents)
         stale = replaceable - {*self.files, MANIFEST, CARD, CLAIM}
         if access.public and not found.public:
-            others = (contents.files.keys() - replaceable - {".gitattributes"}) | stale
-            refuse_exposure(self.repo_id, others, {record.sha256 for record in self.files.values()})
+            self._refuse_exposure((contents.files.keys() - replaceable - {".gitattributes"}) | stale)
         if access.gated and not found.gated:
             api.update_repo_settings(self.repo_id, repo_type="dataset", gated="manual")
         snapshot = self._finish(self._send_files(contents, stale), access)
         if access.public and not found.public:
             api.update_repo_settings(self.repo_id, repo_type="dataset", private=False)
-        say(f"{self.repo_id} is {'now ' * (access != found)}{access}.")
+        say(f"{self.repo_id} is {access}." if access == found else f"{self.repo_id} is now {access}.")
         if access.gated and not access.public:
             say("No one can ask for access to a private repository. Add --public to let them.")
         return snapshot
@@ -93,17 +107,24 @@ class Publication:
             raise StreamsError(f"{self.repo_id} holds {held}. Choose another name, or pass --overwrite.")
         return contents.ours | obstacles
 
+    def _refuse_exposure(self, other_files: set[str]) -> None:
+        """Making a repository public also opens its history, and whatever else its owner keeps in it."""
+        ours = {entry.sha256 for entry in self.files.values()}
+        stored = HfApi().list_lfs_files(self.repo_id, repo_type="dataset")
+        earlier = {file.filename for file in stored if file.file_oid not in ours}
+        if exposed := sorted(path for path in earlier | other_files if not path.endswith((IMAGES, ORDER))):
+            raise StreamsError(
+                f"Making {self.repo_id} public would also expose {some(exposed)}, which it or its history holds.\n"
+                "Publish under a new name."
+            )
+
     def _send_files(self, contents: Contents, stale: set[str]) -> Contents:
         missing = self._missing(contents)
         if not missing and not stale:
             return contents
         claim = Claim.of(self.benchmark.manifest).model_dump_json().encode()
-        head = self._commit(
-            contents.snapshot,
-            "Begin publishing",
-            _changed(contents, {CLAIM: claim, CARD: UNFINISHED_CARD.encode()}),
-            stale | (contents.files.keys() & {MANIFEST}),
-        )
+        texts = contents.changed({CLAIM: claim, CARD: UNFINISHED_CARD.encode()})
+        head = self._commit(contents.snapshot, "Begin publishing", texts, stale | (contents.files.keys() & {MANIFEST}))
         if removed := sum(map(_is_shard, stale)):
             say(
                 f"Removed {removed} earlier shard(s). The history of {self.repo_id} keeps their pixels, readable by "
@@ -122,13 +143,12 @@ class Publication:
             )
         manifest = self.benchmark.manifest
         card = render_card(manifest, location=PREFIX + self.repo_id, pixels=self.pixels, gated=access.gated)
-        texts = _changed(contents, {CARD: card.encode(), MANIFEST: manifest.dumps().encode()})
-        return self._commit(
-            contents.snapshot, f"Publish {manifest.fingerprint}", texts, contents.files.keys() & {CLAIM}
-        )
+        texts = contents.changed({CARD: card.encode(), MANIFEST: manifest.dumps().encode()})
+        claims = contents.files.keys() & {CLAIM}
+        return self._commit(contents.snapshot, f"Publish {manifest.fingerprint}", texts, claims)
 
     def _missing(self, contents: Contents) -> list[str]:
-        return [path for path, record in self.files.items() if not contents.has_file(path, record, self.benchmark.path)]
+        return [path for path, entry in self.files.items() if not contents.has_file(path, entry, self.benchmark.path)]
 
     def _commit(
         self, parent: Snapshot, message: str, add: Mapping[str, Path | bytes], delete: Collection[str] = ()
@@ -143,10 +163,6 @@ class Publication:
             parent_commit=parent.commit,  # two publishers at once would otherwise mix their shards
         )
         return Snapshot(self.repo_id, commit.oid)
-
-
-def _changed(contents: Contents, texts: dict[str, bytes]) -> dict[str, bytes]:
-    return {path: data for path, data in texts.items() if not contents.has_bytes(path, data)}
 
 
 def _is_shard(path: str) -> bool:

@@ -1,17 +1,18 @@
 """Making a published benchmark again from one's own copy of its source, or naming what differs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from streams.building.builder import Pathish, Places, prepare
+from streams.building.builder import Pathish, Places, make_request, prepare
 from streams.building.differences import Index, form_differences, image_differences, name_differences, plan_differences
 from streams.building.staging import StagedImages
 from streams.console import say
 from streams.datasets import BUILT_IN, installed
-from streams.errors import StreamsError
-from streams.hub.remote import open_remote
+from streams.errors import StreamsError, printable
+from streams.hub.remote import RemoteBenchmark
 from streams.plan.settings import Settings
+from streams.sources.forms.request import Consent
 from streams.store.benchmark import Benchmark
 from streams.store.layout import content_digest
 from streams.store.manifest import MANIFEST, Manifest
@@ -28,13 +29,16 @@ def rebuild(
     dataset: str | None = None,
     workers: int | None = None,
     overwrite: bool = False,
-    download: bool | Callable[[str], bool] = False,
+    download: Consent = False,
 ) -> Benchmark:
-    """`streams rebuild` as a function. `download` is `--yes`, or a function that is asked."""
-    published, benchmark = _open(manifest)
-    folder = Path(out).expanduser()
-    confirm = download if callable(download) else lambda _: download
-    with prepare(_settings(published, dataset), folder, source, labels, split, confirm, first_label) as planned:
+    """Make a published benchmark again in the folder `out` from your own `source`, or say how that source differs.
+
+    `manifest` is a manifest.json, its folder, or an `hf://` address, and supplies the settings. `dataset` is
+    `file.py:DATASET`, for a dataset that is not installed. The other arguments are those of `build`.
+    """
+    (published, benchmark), folder = _open(manifest), Path(out).expanduser()
+    request = make_request(_settings(published, dataset), source, labels, split, first_label)
+    with prepare(request, folder, download) as planned:
         if findings := list(form_differences(published, planned.description)):
             raise _refusal(published, findings)
         if planned.fingerprint != published.fingerprint:
@@ -56,21 +60,19 @@ def _settings(published: Manifest, dataset: str | None) -> Settings:
     """A manifest only names its dataset. One that is not installed must come from the user."""
     stored = published.settings
     if not dataset and stored.dataset not in {*BUILT_IN, *installed()}:
-        raise StreamsError(
-            f"Dataset {stored.dataset} is not installed. Name its record with --dataset file.py:DATASET."
-        )
+        raise StreamsError(f"Dataset {stored.dataset} is not installed. Name it with --dataset file.py:DATASET.")
     named = Settings.parse(dataset=dataset or stored.dataset)
-    if (record := named.record).name != stored.dataset:
-        raise StreamsError(f"The benchmark is of the dataset {stored.dataset}, not {record.name}. Change --dataset.")
+    if (name := named.definition.name) != stored.dataset:
+        raise StreamsError(f"The benchmark is of the dataset {stored.dataset}, not {name}. Change --dataset.")
     # The manifest answers the question that a nested tree raises.
-    asks = record.takes_any_domains and (stored.natural or published.origin == "corrupted")
+    asks = named.definition.takes_any_domains and (stored.natural or published.origin == "corrupted")
     return stored.changed(dataset=named.dataset, own_domains=stored.natural if asks else None)
 
 
 def _open(location: Pathish) -> tuple[Manifest, Benchmark | None]:
     """The manifest, and the benchmark around it, which may have indexes."""
     if str(location).startswith("hf://"):
-        remote = open_remote(str(location))
+        remote = RemoteBenchmark(str(location))
         return remote.manifest, remote
     path = Path(location).expanduser()
     file = path / MANIFEST if path.is_dir() else path
@@ -90,8 +92,7 @@ def _index(benchmark: Benchmark | None) -> Index:
 
 
 def _refusal(published: Manifest, differences: Iterable[str]) -> StreamsError:
-    findings = "".join(c if c.isprintable() else "?" for c in "; ".join(differences))  # they quote a stranger's text
     return StreamsError(
-        f"This source does not give benchmark {published.fingerprint}: {findings}.\n"
+        f"This source does not give benchmark {published.fingerprint}: {printable('; '.join(differences))}.\n"
         "Nothing was written. Give the publisher's source as --source, or make your own with `streams build`."
     )

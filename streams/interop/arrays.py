@@ -20,8 +20,8 @@ _POOL_BYTES = 256 * 2**20
 
 
 def size(benchmark: Benchmark, domain: str) -> int:
-    record = benchmark.manifest.domain(domain)
-    return (record.length + record.holdout) * (3 * math.prod(benchmark.manifest.image_size) + np.int64().nbytes)
+    entry = benchmark.manifest.domain(domain)
+    return (entry.length + entry.holdout) * (3 * math.prod(benchmark.manifest.image_size) + np.int64().nbytes)
 
 
 def write(benchmark: Benchmark, domain: str, root: Path, advance: Advance) -> None:

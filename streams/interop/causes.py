@@ -11,6 +11,7 @@ from PIL import Image
 from streams.interop.pixels import Normalisation, same
 
 _RESIZED = "the images are resized or cropped again. They are stored at their final size: remove Resize and crops."
+_RE_ENCODED = "the images were re-encoded as JPEG. Copy the stored bytes, or use `streams export`."
 _FILTERS = (2, 3)  # bilinear and bicubic, whose names differ between the Pillows that we read with
 _ZOOMS = (256 / 224, 248 / 224, 232 / 224)  # the usual resizes before a centre crop
 _ROUND_TRIPS = (0.5, 256 / 224, 2)
@@ -51,18 +52,13 @@ def _imitations(pixels: np.ndarray) -> Iterator[tuple[str, np.ndarray | Image.Im
             left, top = round((zoomed.width - width) / 2), round((zoomed.height - height) / 2)
             yield _RESIZED, zoomed.crop((left, top, left + width, top + height))
         for scale in _ROUND_TRIPS:
-            yield (
-                _RESIZED,
-                image.resize((round(width * scale), round(height * scale)), method).resize(image.size, method),
-            )
+            resized = image.resize((round(width * scale), round(height * scale)), method)
+            yield _RESIZED, resized.resize(image.size, method)
     for quality in range(50, 101):
         for subsampling in ("4:2:0", "4:4:4"):
             file = io.BytesIO()
             image.save(file, "JPEG", quality=quality, subsampling=subsampling)
-            yield (
-                "the images were re-encoded as JPEG. Copy the stored bytes, or use `streams export`.",
-                Image.open(file),
-            )
+            yield _RE_ENCODED, Image.open(file)
 
 
 def _distance(levels: np.ndarray, other: np.ndarray | Image.Image) -> float:

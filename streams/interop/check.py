@@ -9,9 +9,8 @@ import numpy as np
 
 from streams.console import progress
 from streams.errors import StreamsError
-from streams.interop.batches import unbatch
 from streams.interop.causes import pixel_cause
-from streams.interop.pixels import Normalisation, PerChannel, as_image, same
+from streams.interop.pixels import Normalisation, PerChannel, as_image, same, unbatch
 from streams.store.benchmark import Benchmark
 
 _SHUFFLED = "the samples are shuffled, sorted or skipped. Use shuffle=False, no sampler and no shard shuffling."
@@ -27,9 +26,10 @@ def check_loader(
     mean: PerChannel = 0.0,
     std: PerChannel = 1.0,
 ) -> int:
-    """Read `loader` to its end and return its sample count, or raise a `StreamsError` at its first difference.
+    """Check that your own `loader` yields the stream of `domain` in `benchmark`, or with `holdout` its hold-out.
 
-    Floats are taken as `(pixel / 255 - mean) / std`.
+    It returns the number of samples, or raises a `StreamsError` at the first difference, with its likely cause. The
+    loader may yield batches or samples, as pairs or dictionaries. Floats are taken as `(pixel / 255 - mean) / std`.
     """
     reference = _Reference(benchmark, domain, holdout, Normalisation(mean, std))
     position = batch_size = 0
@@ -48,7 +48,7 @@ class _Reference:
     def __init__(self, benchmark: Benchmark, domain: str, holdout: bool, normalisation: Normalisation) -> None:
         self.samples = benchmark.holdout(domain) if holdout else benchmark.stream(domain)
         self._benchmark, self._domain, self._normalisation = benchmark, domain, normalisation
-        self._split = "holdout" if holdout else "stream" if benchmark.manifest.settings.layout == "sequence" else "pool"
+        self._split = "holdout" if holdout else benchmark.manifest.stream_shards
 
     def compare(self, position: int, image: np.ndarray, label: int) -> None:
         if position == len(self.samples):

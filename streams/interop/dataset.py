@@ -21,13 +21,13 @@ _OUT_OF_ORDER = (
 
 
 class PeerDataset:
-    """A stream or hold-out as `(float32 3×H×W, label)`, which a torch DataLoader collates into tensors.
+    """This gives another codebase the stream of `domain` in `benchmark`, or with `holdout` its hold-out.
 
-    It refuses to be shuffled, cut down or resized. `transform` is for methods that want several views of a PIL
-    image; its first view must be the image itself, scaled by `mean` and `std`.
-    There is no `samples` or `indices` attribute, because mariodoebler and TTAB shuffle those in place.
+    An item is a float32 3×H×W array of `(pixel / 255 - mean) / std`, and a label. It refuses to be shuffled, cut down
+    or resized. A `transform` may make several views of each PIL image, of which the first must be that array.
     """
 
+    # There is no `samples` or `indices` attribute, because mariodoebler and TTAB shuffle those in place.
     def __init__(
         self,
         benchmark: Benchmark,
@@ -49,6 +49,7 @@ class PeerDataset:
 
     @property
     def transform(self) -> Transform | None:
+        """This is the transform that it was made with, which cannot be replaced."""
         return self._transform
 
     def __len__(self) -> int:
@@ -69,7 +70,7 @@ class PeerDataset:
         return [self[position] for position in positions]
 
     def chunks(self, batch_size: int, memory: int = CHUNK_BYTES) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Images N×3×H×W and labels, about `memory` bytes at a time. No batch straddles two chunks."""
+        """Yield images N×3×H×W and labels, about `memory` bytes at a time, cut between batches of `batch_size`."""
         if batch_size < 1:
             raise StreamsError(f"The batch size must be at least 1, not {batch_size}.")
         height, width = self._samples.image_size
@@ -78,11 +79,12 @@ class PeerDataset:
             yield self._normalisation.apply(pixels), labels
 
     def switch_mode(self, original: bool, rotation: bool) -> None:
-        """SAR, EATA and DeYO call this on every dataset, to ask for plain `(image, label)`."""
+        """SAR, EATA and DeYO call this to ask for `original` images with no `rotation`, which is all that it has."""
         if rotation or not original:
             raise StreamsError("The benchmark has no rotated views. Call switch_mode(True, False).")
 
     def _refuse_selection(self, *_: object, **__: object) -> NoReturn:
+        """Other codebases call this to choose or reorder samples, which is refused."""
         raise StreamsError(
             "The benchmark's samples and order are fixed. Run this codebase's plain setting (SAR: --exp_type normal),\n"
             "and choose the order with `streams build --scenario`."

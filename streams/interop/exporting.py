@@ -13,8 +13,8 @@ from streams.errors import StreamsError
 from streams.hub.opening import load
 from streams.interop import arrays, lists
 from streams.store.benchmark import Benchmark
+from streams.store.layout import StoredImages
 from streams.store.shards import sample_size
-from streams.store.stored import StoredImages
 from streams.store.workspace import Workspace
 from streams.store.write import write_benchmark
 
@@ -31,18 +31,19 @@ def export(
     format: str,
     domains: Sequence[str] | None = None,
 ) -> Path:
-    """`streams export` as a function. `out` must be new or empty, and is returned."""
+    """Write `benchmark`, or only its `domains`, into the new or empty folder `out`, and return that folder.
+
+    The `format` is "sequence" or "compact" for a benchmark in that layout, "list" for image files with a `path label`
+    line for each position, or "cifar" for the arrays that RobustBench reads.
+    """
     if format not in FORMATS:
         raise StreamsError.unknown("format", format, FORMATS)
-    source = benchmark if isinstance(benchmark, Benchmark) else load(benchmark)
-    wanted = [domains] if isinstance(domains, str) else domains or source.domains
-    records = [source.manifest.domain(name) for name in wanted]
-    names = [record.name for record in source.manifest.domains if record in records]
-    workspace = Workspace(Path(out).expanduser())
+    benchmark = benchmark if isinstance(benchmark, Benchmark) else load(benchmark)
+    names, workspace = benchmark.manifest.in_order(domains or benchmark.domains), Workspace(Path(out).expanduser())
     if workspace.existing():
         raise StreamsError(f"{workspace.out} already holds a benchmark. Choose an empty or new --out.")
-    job = json.dumps([format, names, source.manifest.content])
-    (_export_shards if format in LAYOUTS else _export_foreign)(source, names, format, workspace, job)
+    job = json.dumps([format, names, benchmark.manifest.content])
+    (_export_shards if format in LAYOUTS else _export_foreign)(benchmark, names, format, workspace, job)
     return workspace.out
 
 
@@ -56,11 +57,9 @@ def _export_shards(benchmark: Benchmark, names: list[str], layout: str, workspac
     images = StoredImages(benchmark, names)
     needed = 0
     for domain in images.plan:
-        pool, holdout = (
-            np.array([sample_size(images.locations[item].size) for item in items])
-            for items in (domain.pool, domain.holdout)
-        )
-        needed += int((pool[domain.order] if layout == "sequence" else pool).sum() + holdout.sum())
+        sizes = np.array([sample_size(images.locations[item].size) for item in domain.pool + domain.holdout])
+        streamed = sizes[domain.order] if layout == "sequence" else sizes[: len(domain.pool)]
+        needed += int(streamed.sum() + sizes[len(domain.pool) :].sum())
     workspace.require_space(needed)
     description = manifest.description.model_copy(update={"settings": settings})
     with workspace.open(job):
@@ -70,11 +69,11 @@ def _export_shards(benchmark: Benchmark, names: list[str], layout: str, workspac
 def _export_foreign(benchmark: Benchmark, names: list[str], format: str, workspace: Workspace, job: str) -> None:
     """A domain's folder appears whole or not at all, and the receipt after the last of them."""
     manifest, writer = benchmark.manifest, FOREIGN[format]
-    records = [manifest.domain(name) for name in names]
+    entries = [manifest.domain(name) for name in names]
     receipt = manifest.model_dump(mode="json", include={"fingerprint", "settings", "classes"})
-    receipt |= {"format": format, "domains": [record.model_dump(mode="json") for record in records]}
+    receipt |= {"format": format, "domains": [entry.model_dump(mode="json") for entry in entries]}
     workspace.require_space(sum(writer.size(benchmark, name) for name in names))
-    with workspace.open(job), progress("Exporting", sum(r.length + r.holdout for r in records)) as advance:
+    with workspace.open(job), progress("Exporting", sum(e.length + e.holdout for e in entries)) as advance:
         for name in names:
             writer.write(benchmark, name, workspace.tree, advance)
         (workspace.tree / RECEIPT).write_text(json.dumps(receipt, indent=1) + "\n")

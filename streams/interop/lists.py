@@ -4,16 +4,16 @@ from pathlib import Path
 
 from streams.console import Advance
 from streams.store.benchmark import Benchmark
-from streams.store.stored import StoredImages
+from streams.store.layout import StoredImages
 
 _DISK_BLOCK = 4096
 _LINE_BYTES = 32  # beside the domain's name
 
 
 def size(benchmark: Benchmark, domain: str) -> int:
-    record, locations = benchmark.manifest.domain(domain), StoredImages(benchmark, [domain]).locations
+    entry, locations = benchmark.manifest.domain(domain), StoredImages(benchmark, [domain]).locations
     images = sum(location.size + -location.size % _DISK_BLOCK for location in locations.values())
-    return images + (record.length + record.holdout) * (len(domain) + _LINE_BYTES)
+    return images + (entry.length + entry.holdout) * (len(domain) + _LINE_BYTES)
 
 
 def write(benchmark: Benchmark, domain: str, root: Path, advance: Advance) -> None:

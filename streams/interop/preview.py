@@ -27,7 +27,7 @@ def preview(benchmark: Benchmark, out: Path) -> None:
     settings = benchmark.manifest.settings
     shown = "" if domains == benchmark.domains else f", first {len(domains)} of {len(benchmark.domains)} domains"
     sheet.text(GAP, 8, f"{settings.slug}, fingerprint {benchmark.fingerprint}{shown}", size=18)
-    scored = "Scored images" if benchmark.scored_every else "Hold-out"
+    scored = "Hold-out" if settings.chosen_protocol.holds_out else "Scored images"
     sheet.text(MARGIN, 44, "Start of the stream")
     sheet.text(MARGIN + STREAM_TILES * (TILE + GAP) + 2 * GAP, 44, f"{scored} (hidden classes in orange)")
     top = 64
@@ -72,13 +72,8 @@ class _Sheet:
                 scale, x = TILE / max(image.size), left + at * (TILE + GAP)
                 size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
                 self.image.paste(image.resize(size, Image.Resampling.NEAREST), (x, top))  # smoothing would hide noise
-                self.text(
-                    x,
-                    top + TILE + 2,
-                    f"{label}: {self._names[label]}"[:18],
-                    VISIBLE if label in visible else HIDDEN,
-                    12,
-                )
+                caption = f"{label}: {self._names[label]}"[:18]
+                self.text(x, top + TILE + 2, caption, VISIBLE if label in visible else HIDDEN, 12)
 
     def histogram(self, labels: np.ndarray, top: int, title: str) -> None:
         counts = np.bincount(labels, minlength=len(self._names))

@@ -1,7 +1,7 @@
 """The plan: which image comes at each position. A pure function of the settings and the (id, label) lists."""
 
-from streams.plan.domain import Domain, Item, Phase, fingerprint
-from streams.plan.scenarios import make_plan
-from streams.plan.split import Catalogue
+from streams.plan.domain import CLEAN, Catalogue, Domain, Item, Phase, Shift, fingerprint
+from streams.plan.planning import make_plan
+from streams.plan.settings import SHIFTS, Settings
 
-__all__ = ["Catalogue", "Domain", "Item", "Phase", "fingerprint", "make_plan"]
+__all__ = ["CLEAN", "SHIFTS", "Catalogue", "Domain", "Item", "Phase", "Settings", "Shift", "fingerprint", "make_plan"]

@@ -5,9 +5,9 @@ Nothing here uses a library's generator, so a plan is the same on every platform
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import NormalDist
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,16 @@ def keys(first: int, count: int) -> np.ndarray:
 def uniforms(first: int, count: int) -> np.ndarray:
     """Numbers strictly between 0 and 1."""
     return ((keys(first, count) >> np.uint64(12)) + 0.5) / 2**52
+
+
+def shuffled(values: np.ndarray, seed: int, choice: str) -> np.ndarray:
+    return values[np.argsort(keys(key(seed, choice), len(values)), kind="stable")]
+
+
+def drawn(groups: Sequence[Any], which: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """For each position, the member of group `which` that lies that share of the way through it."""
+    sizes = np.array([len(group) for group in groups])
+    return np.concatenate(groups)[(np.cumsum(sizes) - sizes)[which] + (shares * sizes[which]).astype(int)]
 
 
 def dirichlet(concentration: float, count: int, first: int) -> np.ndarray:

@@ -2,18 +2,27 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from streams.plan.settings import Shift
+CLEAN = "clean"  # the domain that leaves images uncorrupted
+
+Catalogue = Mapping[str, int]  # source id -> label
+
+
+class Shift(NamedTuple):
+    """A corruption at one severity, or (with severity 0) a natural domain or no corruption at all."""
+
+    name: str
+    severity: int
 
 
 class Item(NamedTuple):
-    """One source image under one shift."""
+    """One image of the source, under one shift."""
 
     shift: Shift
     source_id: str
@@ -25,6 +34,25 @@ class Phase(NamedTuple):
 
     start: int
     visible: tuple[int, ...]
+
+
+class Split(NamedTuple):
+    """Which images of a catalogue are scored, and which may be streamed."""
+
+    labels: Catalogue
+    holdout: list[str]  # in the order it is scored
+    ids: list[str]  # those that may be streamed, class by class
+    members: dict[int, range]  # label -> its part of `ids`, if it has one
+
+
+class Stretch(NamedTuple):
+    """One phase of a stream, yet to be ordered. An order gives an index into `split.ids` for each position."""
+
+    split: Split
+    visible: tuple[int, ...]
+    length: int
+    phase: int
+    seed: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +74,18 @@ class Domain:
     def digest(self) -> str:
         text = json.dumps([self.name, self.reset, self.phases, self.pool, self.holdout])
         return hashlib.sha256(text.encode() + self.order.astype("<u4").tobytes()).hexdigest()
+
+    def under(self, shift: Shift, name: str) -> "Domain":
+        pool, holdout = ([Item(shift, i.source_id, i.label) for i in items] for items in (self.pool, self.holdout))
+        return replace(self, name=name, pool=pool, holdout=holdout)
+
+    def trimmed(self) -> "Domain":
+        """With only the images that its order uses in the pool, by first appearance."""
+        used, first = np.unique(self.order, return_index=True)
+        used = used[np.argsort(first)]
+        renumbered = np.zeros(len(self.pool), np.int32)
+        renumbered[used] = np.arange(len(used))
+        return replace(self, pool=[self.pool[index] for index in used], order=renumbered[self.order])
 
 
 def fingerprint(class_count: int, digests: Iterable[str]) -> str:

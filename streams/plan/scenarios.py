@@ -1,119 +1,199 @@
-"""How streams are arranged into a benchmark: which shifts they mix, when the model resets, what is visible when."""
+"""The scenarios: the order within a stream, and how streams follow each other. To add one, subclass `Scenario`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
+from typing import TYPE_CHECKING, ClassVar, Optional
 
 import numpy as np
+from pydantic import Field
 
 from streams.errors import StreamsError
 from streams.plan import chance
-from streams.plan.domain import Domain, Item, Phase
-from streams.plan.orders import ORDERS, balanced, drawn, even_shares
-from streams.plan.settings import MAX_LENGTH, Settings, Shift
-from streams.plan.split import Catalogue, Split, split, unsplit
-from streams.plan.visible import rank_classes
+from streams.plan.choices import Choice
+from streams.plan.domain import CLEAN, Domain, Item, Shift, Stretch
+
+if TYPE_CHECKING:
+    from streams.plan.settings import Settings
 
 
-def make_plan(settings: Settings, catalogues: Mapping[str, Catalogue], chosen: Sequence[int] = ()) -> list[Domain]:
-    """Plan a benchmark from each domain's catalogue. `chosen` holds the labels of `settings.classes`."""
-    names = settings.domain_names
-    shared = not settings.natural  # corruptions show the same images, so they share split and order
-    splits = [_split(catalogues[name], settings) for name in (names[:1] if shared else names)]
-    ranking, count = rank_classes(splits, settings, chosen)
-    lengths = [settings.length or round((settings.oversample or 0) * len(part.labels)) for part in splits]
-    repeats = len(names) if shared else 1
-    if (longest := sum(lengths) * repeats if settings.scenario == "mixed" else max(lengths)) > MAX_LENGTH:
-        raise StreamsError(f"A stream of {longest:,} positions is past the limit of {MAX_LENGTH:,}. Lower --length.")
+class Scenario(Choice):
+    """What a subclass leaves alone is as in the paper."""
 
-    planned = [_domain(part, ranking, count, length, settings) for part, length in zip(splits, lengths, strict=True)]
-    shifts = {shift.name: shift for shift in settings.shifts}  # of several severities, the highest
-    domains = [_under(domain, shifts[name]) for name, domain in zip(names, planned * repeats, strict=True)]
-    if settings.scenario == "gradual":
-        return _without_resets([step for domain in domains for step in _gradual(domain, settings)])
-    if settings.scenario == "continual":
-        return _without_resets(domains)
-    if settings.scenario == "mixed":
-        return [_mixed(domains, settings.seed)]
-    return domains
+    balanced: ClassVar[bool] = True  # in each phase, the counts of classes, and of a class's images, differ by one
+    continual: ClassVar[bool] = False  # the model is never reset
+    joined: ClassVar[bool] = False  # the domains become one stream
+
+    def severities(self, peak: int) -> range:
+        return range(peak, peak + 1)
+
+    def visible_sets(self, ranking: list[int], count: int) -> list[list[int]]:
+        """The classes of each phase, from all that can be visible."""
+        return [ranking[:count]]
+
+    def order(self, stretch: Stretch) -> np.ndarray:
+        return _balanced(stretch)
+
+    def arrange(self, domains: list[Domain], settings: "Settings") -> list[Domain]:
+        return domains
 
 
-def _split(catalogue: Catalogue, settings: Settings) -> Split:
-    if settings.protocol == "authors":
-        return unsplit(catalogue, settings.seed, settings.score_only)
-    return split(catalogue, settings.holdout, settings.seed)
+class Paper(Scenario):
+    """The visible classes come equally often, shuffled, and the model is reset before each domain."""
+
+    name = "paper"
 
 
-def _domain(part: Split, ranking: list[int], count: int, length: int, settings: Settings) -> Domain:
-    """A domain that has no name or shift yet."""
-    visible_sets = _visible_sets(ranking, count, settings)
-    if length < (shortest := count * len(visible_sets)):
-        raise StreamsError(f"{length:,} positions cannot show every visible class. Use --length {shortest} or more.")
-    if {part.labels[source_id] for source_id in part.holdout}.isdisjoint(visible_sets[0]):
-        raise StreamsError(f"--score-only {settings.score_only} matches no image of a visible class. Widen it.")
-    lengths = even_shares(length, len(visible_sets))
-    if settings.scenario == "rotating":
-        turns = enumerate(zip(visible_sets, lengths, strict=True))
-        order = np.concatenate([balanced(part, visible, n, settings, f"phase {at}") for at, (visible, n) in turns])
-    elif settings.protocol == "authors":
-        order = drawn(part, visible_sets[0], length, settings)
-    else:
-        order = ORDERS.get(settings.scenario, balanced)(part, visible_sets[0], length, settings)
-    phases = tuple(map(Phase, accumulate(lengths, initial=0), visible_sets))
-    pool, holdout = ([Item(Shift("", 0), i, part.labels[i]) for i in ids] for ids in (part.ids, part.holdout))
-    return Domain("", True, phases, *_used(pool, order), holdout)
+class Continual(Scenario):
+    """The domains come in the order that they are named in, with no reset."""
+
+    name, continual = "continual", True
 
 
-def _visible_sets(ranking: list[int], count: int, settings: Settings) -> list[tuple[int, ...]]:
-    """Rotating moves a window round the ranking, by default until every class has had a turn."""
-    phases = (settings.phases or math.ceil(len(ranking) / count)) if settings.scenario == "rotating" else 1
-    windows = [range(phase * count, (phase + 1) * count) for phase in range(phases)]
-    return [tuple(sorted(ranking[at % len(ranking)] for at in window)) for window in windows]
+class Mixed(Scenario):
+    """All domains are shuffled into one. Each hold-out image appears once, its corruptions taking turns."""
+
+    name, balanced, joined = "mixed", False, True
+
+    def arrange(self, domains: list[Domain], settings: "Settings") -> list[Domain]:
+        offsets = accumulate((len(domain.pool) for domain in domains), initial=0)
+        order = np.concatenate([domain.order + offset for domain, offset in zip(domains, offsets)])
+        versions: dict[str, list[Item]] = {}
+        for domain in domains:
+            for item in domain.holdout:
+                versions.setdefault(item.source_id, []).append(item)
+        ids = chance.ranked(versions, settings.seed, "holdout order")
+        holdout = [versions[source_id][at % len(versions[source_id])] for at, source_id in enumerate(ids)]
+        pool = [item for domain in domains for item in domain.pool]
+        order = chance.shuffled(order, settings.seed, "mixed")
+        return [Domain(self.name, True, domains[0].phases, pool, order, holdout).trimmed()]
 
 
-def _used(items: list[Item], order: np.ndarray) -> tuple[list[Item], np.ndarray]:
-    """The items that `order` uses, by first appearance, and `order` renumbered to match."""
-    used, first = np.unique(order, return_index=True)
-    used = used[np.argsort(first)]
-    renumbered = np.zeros(len(items), np.int32)
-    renumbered[used] = np.arange(len(used))
-    return [items[index] for index in used], renumbered[order]
+class Gradual(Scenario):
+    """There is no reset, and each corruption's severity climbs from 1 to --severity and back."""
+
+    name, balanced, continual = "gradual", False, True
+
+    def check(self, settings: "Settings") -> None:
+        if settings.natural or CLEAN in settings.domains:
+            raise ValueError("--scenario gradual needs corruptions, which have severities. Name one with --corruption")
+
+    def severities(self, peak: int) -> range:
+        return range(1, peak + 1)
+
+    def arrange(self, domains: list[Domain], settings: "Settings") -> list[Domain]:
+        below = range(1, settings.severity)
+        steps = [(s, "-up") for s in below] + [(settings.severity, "")] + [(s, "-down") for s in reversed(below)]
+        if len(domains[0].order) < len(steps):
+            raise StreamsError(f"The gradual scenario has {len(steps)} steps. Use --length {len(steps)} or more.")
+        arranged = []
+        for domain in domains:
+            for (severity, direction), part in zip(steps, np.array_split(domain.order, len(steps))):
+                step = replace(domain, order=part).trimmed()
+                arranged.append(step.under(Shift(domain.name, severity), f"{domain.name}-s{severity}{direction}"))
+        return arranged
 
 
-def _under(domain: Domain, shift: Shift) -> Domain:
-    pool, holdout = ([Item(shift, i.source_id, i.label) for i in items] for items in (domain.pool, domain.holdout))
-    return replace(domain, name=shift.name, pool=pool, holdout=holdout)
+class ClassSorted(Scenario):
+    """The stream is sorted by label."""
+
+    name = "class_sorted"
+
+    def order(self, stretch: Stretch) -> np.ndarray:
+        order, split = _balanced(stretch), stretch.split
+        labels = np.array([split.labels[source_id] for source_id in split.ids])
+        return order[np.argsort(labels[order], kind="stable")]
 
 
-def _without_resets(domains: list[Domain]) -> list[Domain]:
-    return [replace(domain, reset=at == 0) for at, domain in enumerate(domains)]
+class Dirichlet(Scenario):
+    """Each class is dealt over as many time slots as there are visible classes, in Dirichlet proportions."""
+
+    name = "dirichlet"
+    concentration: float = Field(0.1, ge=1e-6, le=1e6, description="A lower value gives longer runs of one class.")
+
+    def order(self, stretch: Stretch) -> np.ndarray:
+        order, seed = _balanced(stretch), stretch.seed
+        slots: list[dict[int, np.ndarray]] = [{} for _ in stretch.visible]
+        filled = np.zeros(len(slots), int)
+        for label in chance.ranked(stretch.visible, seed, "deal"):
+            members = stretch.split.members[label]
+            images = order[(order >= members.start) & (order < members.stop)]
+            log_weights = chance.dirichlet(self.concentration, len(slots), chance.key(seed, "dirichlet", label))
+            log_weights[filled >= stretch.length / len(slots)] = -np.inf  # a slot that has its share is closed
+            counts = _apportion(len(images), np.exp(log_weights - log_weights.max()))
+            filled += counts
+            for slot, part in zip(slots, np.split(images, np.cumsum(counts)[:-1])):
+                if len(part):
+                    slot[label] = part
+        parts = [slot[label] for at, slot in enumerate(slots) for label in chance.ranked(slot, seed, f"slot {at}")]
+        return np.concatenate(parts)
 
 
-def _gradual(domain: Domain, settings: Settings) -> list[Domain]:
-    """Cut one corruption's stream into steps whose severity climbs from 1 to the peak and back."""
-    below = range(1, settings.severity)
-    steps = [(s, "-up") for s in below] + [(settings.severity, "")] + [(s, "-down") for s in reversed(below)]
-    if len(domain.order) < len(steps):
-        raise StreamsError(f"The gradual scenario has {len(steps)} steps. Use --length {len(steps)} or more.")
-    domains = []
-    for (severity, direction), part in zip(steps, np.array_split(domain.order, len(steps)), strict=True):
-        pool, order = _used(domain.pool, part)
-        step = _under(replace(domain, pool=pool, order=order), Shift(domain.name, severity))
-        domains.append(replace(step, name=f"{domain.name}-s{severity}{direction}"))
-    return domains
+class OnlineImbalance(Scenario):
+    """Each class in turn is the likeliest, as in SAR's label shift."""
+
+    name, balanced = "online_imbalance", False
+    imbalance: float = Field(500_000, ge=1, le=1e12, description="It is this many times as likely as any other.")
+
+    def order(self, stretch: Stretch) -> np.ndarray:
+        split, visible, length, _, seed = stretch
+        members, count = [split.members[label] for label in chance.ranked(visible, seed, "major")], len(visible)
+        major = np.repeat(np.arange(count), even_shares(length, count))
+        which_class = chance.uniforms(chance.key(seed, "online", "class"), length)
+        which_image = chance.uniforms(chance.key(seed, "online", "image"), length)
+        # The first `imbalance` of the range means the major class, and each further unit one of the others.
+        offset = np.maximum(0, np.floor(which_class * (self.imbalance + count - 1) - self.imbalance) + 1).astype(int)
+        return chance.drawn(members, (major + offset) % count, which_image)
 
 
-def _mixed(domains: list[Domain], seed: int) -> Domain:
-    """All streams shuffled into one. Each hold-out image appears once, its corruptions taking turns."""
-    offsets = accumulate((len(domain.pool) for domain in domains), initial=0)
-    order = np.concatenate([domain.order + offset for domain, offset in zip(domains, offsets, strict=False)])
-    order = order[np.argsort(chance.keys(chance.key(seed, "mixed"), len(order)), kind="stable")]
-    versions: dict[str, list[Item]] = {}
-    for domain in domains:
-        for item in domain.holdout:
-            versions.setdefault(item.source_id, []).append(item)
-    ids = chance.ranked(versions, seed, "holdout order")
-    holdout = [versions[source_id][at % len(versions[source_id])] for at, source_id in enumerate(ids)]
-    pool = [item for domain in domains for item in domain.pool]
-    return Domain("mixed", True, domains[0].phases, *_used(pool, order), holdout)
+class LongTailed(Scenario):
+    """The counts of the classes fall geometrically."""
+
+    name, balanced = "long_tailed", False
+    imbalance: float = Field(100, ge=1, le=1e12, description="The largest count is this many times the smallest.")
+
+    def order(self, stretch: Stretch) -> np.ndarray:
+        labels = chance.ranked(stretch.visible, stretch.seed, "tail")
+        counts = 1 + _apportion(stretch.length - len(labels), self.imbalance ** -np.linspace(0, 1, len(labels)))
+        return _repeated(stretch, dict(zip(labels, counts.tolist())), "order")
+
+
+class Rotating(Scenario):
+    """The visible set moves on in equal phases, so that hidden classes come back."""
+
+    name = "rotating"
+    phases: Optional[int] = Field(None, ge=1, le=10_000, description="By default they give every class a turn.")
+
+    def visible_sets(self, ranking: list[int], count: int) -> list[list[int]]:
+        starts = range(0, count * (self.phases or math.ceil(len(ranking) / count)), count)
+        return [[ranking[at % len(ranking)] for at in range(start, start + count)] for start in starts]
+
+    def order(self, stretch: Stretch) -> np.ndarray:
+        return _balanced(stretch, f"phase {stretch.phase}")
+
+
+SCENARIOS = {kind.name: kind for kind in Scenario.__subclasses__()}
+
+
+def even_shares(total: int, parts: int) -> list[int]:
+    return [total // parts + (part < total % parts) for part in range(parts)]
+
+
+def _balanced(stretch: Stretch, choice: str = "order") -> np.ndarray:
+    labels = chance.ranked(stretch.visible, stretch.seed, "extra position")
+    return _repeated(stretch, dict(zip(labels, even_shares(stretch.length, len(labels)))), choice)
+
+
+def _repeated(stretch: Stretch, counts: Mapping[int, int], choice: str) -> np.ndarray:
+    """Repeat each class's images evenly to reach its count, then sort by a hash of (id, repeat)."""
+    members, ids = stretch.split.members, stretch.split.ids
+    images = [image for label in counts for image in members[label]]
+    repeats = [n for label, count in counts.items() for n in even_shares(count, len(members[label]))]
+    keys = [chance.keys(chance.key(stretch.seed, choice, ids[image]), n) for image, n in zip(images, repeats)]
+    return np.repeat(images, repeats)[np.argsort(np.concatenate(keys), kind="stable")]
+
+
+def _apportion(total: int, weights: np.ndarray) -> np.ndarray:
+    running = np.cumsum(weights)
+    return np.diff(np.round(running / running[-1] * total).astype(int), prepend=0)

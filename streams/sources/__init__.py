@@ -1,44 +1,61 @@
-"""The forms that images come in, each reduced to ids, labels and a way to get at a picture."""
+"""The files that a build reads, reduced to ids, labels and a way to get at each picture."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 
 from streams.errors import StreamsError
-from streams.plan.settings import Shift
-from streams.sources import clean, corruption_arrays, corruption_trees, domain_lists, domains
-from streams.sources.source import Request, Source
-from streams.sources.splits import ALL
-from streams.sources.tree_splits import heed_own_name
-
-__all__ = ["Request", "Source", "open_source"]
+from streams.plan import CLEAN, Shift
+from streams.sources.domains import clean, layouts, listed, released_arrays, released_trees
+from streams.sources.domains.source import Source, departures
+from streams.sources.forms.request import Request
+from streams.sources.labels.splits import ALL, are_splits, is_split, kind_of
 
 
 def open_source(request: Request) -> Source:
-    source = _open(request)
-    heed_own_name(request)
+    source, settings, dataset = _open(request), request.settings, request.dataset
+    # Corruptions share one catalogue.
+    names = list(source.catalogues) if dataset.domains or source.own_domains else list(source.catalogues)[:1]
+    nonstandard = [reason for name in names for reason in departures(dataset, source.catalogues[name], name)]
+    if (side := dataset.size) and (size := source.rendering.size) != (side, side):
+        nonstandard.append(f"the images are {size[0]}×{size[1]}, not {side}×{side}")
+    _heed_own_name(request)
     _refuse_unheeded(request, source)
-    _check_subset(request, source)
-    return replace(source, nonstandard=[*source.nonstandard, *request.splits.departures])
+    opened = replace(source, nonstandard=nonstandard + request.splits.departures)
+    if not settings.base:
+        return opened
+    base = Shift(settings.base, 0)
+    catalogues = dict.fromkeys(settings.domain_names, source.catalogues[base.name])
+    return replace(opened, catalogues=catalogues, picture=lambda _, source_id: source.picture(base, source_id))
 
 
 def _open(request: Request) -> Source:
-    settings, record = request.settings, request.record
-    if not record.domains and not settings.own_domains:
-        form = corruption_arrays if record.released == "arrays" else corruption_trees
-        return form.open_released(request) or clean.open_clean(request)
-    natural = domain_lists.open_listed(request) if record.lists else domains.open_domains(request)
-    if not settings.base:
-        return natural
-    base = Shift(settings.base, 0)
-    return replace(
-        natural,
-        catalogues=dict.fromkeys(settings.domain_names, natural.catalogues[base.name]),
-        picture=lambda _, source_id: natural.picture(base, source_id),
-    )
+    settings, dataset = request.settings, request.dataset
+    if dataset.domains or settings.own_domains:
+        return clean.open_natural(request, listed.find(request) if dataset.lists else layouts.find(request))
+    if request.location is None and dataset.archives and CLEAN in settings.domains:
+        raise StreamsError(f"The released {dataset.title} has no clean images. Give --source with the clean set.")
+    form = released_arrays if dataset.released == "arrays" else released_trees
+    return form.open_released(request) or clean.open_single(request)
+
+
+def _heed_own_name(request: Request) -> None:
+    """An undivided source may itself be a split's folder, or lie in one."""
+    if request.splits.found or (request.labels and kind_of(request.labels.stem)):
+        return
+    for place in filter(None, [request.location, *request.places.values()]):
+        path = Path(os.path.abspath(os.path.expanduser(place)))
+        folder = path if kind_of(path.stem) else path.parent
+        if not (kind := kind_of(folder.name)) or folder.name in request.dataset.domains or not folder.is_dir():
+            continue
+        others = (other.name for other in folder.parent.glob("*/") if kind_of(other.name) not in (None, kind))
+        if (folder == path and is_split(folder.name)) or any(are_splits([folder.name, other]) for other in others):
+            request.splits.named(folder.name)
 
 
 def _refuse_unheeded(request: Request, source: Source) -> None:
     """What was asked for must have had its effect, whichever form the source turned out to have."""
-    record, rendering, where = request.record, source.rendering, request.location or "The source"
+    dataset, rendering, where = request.dataset, source.rendering, request.location or "The source"
     if request.splits.asked not in (None, ALL) and not request.splits.found:
         raise StreamsError(f"{where} marks no split as {request.splits.asked!r}. Leave out --split.")
     if request.labels and request.labels not in request.read:
@@ -46,16 +63,13 @@ def _refuse_unheeded(request: Request, source: Source) -> None:
     as_it_is = "The source is already corrupted, and passes through as it is."
     if request.settings.constants and not rendering.corrupt:
         raise StreamsError(f"{as_it_is} Leave out --constants.")
-    if record.image_format not in (None, rendering.image_format) or record.grey != rendering.grey:
-        raise StreamsError(f"{as_it_is} Leave image_format and grey out of the record of {record.name}.")
-
-
-def _check_subset(request: Request, source: Source) -> None:
+    if dataset.image_format not in (None, rendering.image_format) or dataset.grey != rendering.grey:
+        raise StreamsError(f"{as_it_is} Leave image_format and grey out of the definition of {dataset.name}.")
     space = source.label_space
-    if subset := {space.label(name, "the subset") for name in request.record.subset}:
-        for catalogue in source.catalogues.values():
-            if outside := next((name for name, label in catalogue.items() if label not in subset), None):
+    if subset := {space.label(name, "the subset") for name in dataset.subset}:
+        for name, label in (pair for catalogue in source.catalogues.values() for pair in catalogue.items()):
+            if label not in subset:
                 raise StreamsError(
-                    f"{outside} has class {space.classes[catalogue[outside]]}, which is not among the {len(subset)} "
+                    f"{name} has class {space.classes[label]}, which is not among the {len(subset)} "
                     f"of {space.title}.\nCheck that this is the dataset you named."
                 )

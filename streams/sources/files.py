@@ -15,7 +15,7 @@ from pathlib import Path
 
 from streams.console import progress, say
 from streams.errors import StreamsError, some
-from streams.sources.render import Picture
+from streams.sources.pictures import Picture
 
 MAX_MEMBER_BYTES = 2**28
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst")
@@ -102,9 +102,9 @@ def read_archive(path: Path) -> Iterator[tuple[tarfile.TarFile, Iterator[tarfile
         raise StreamsError(f"{path} is not a whole tar archive ({reason}). Download it again.") from None
 
 
-def read_member(archive: tarfile.TarFile, member: tarfile.TarInfo, limit: int) -> bytes:
-    if member.size > limit:
-        raise StreamsError(f"{member.name} in {archive.name!s} is past the limit of {limit // 2**20} MiB.")
+def read_member(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    if member.size > MAX_MEMBER_BYTES:
+        raise StreamsError(f"{member.name} in {archive.name!s} is past the limit of {MAX_MEMBER_BYTES // 2**20} MiB.")
     file = archive.extractfile(member)
     assert file
     return file.read()
@@ -121,12 +121,6 @@ class Tree:
     training: Sequence[str] = ()  # the images of a training split that was left out
 
     @classmethod
-    def of(cls, path: Path, resources: ExitStack, scratch: Path) -> "Tree":
-        if path.is_dir():
-            return cls.of_folder(path)
-        return cls.of_tar(path, resources, scratch) if is_archive(path) else cls.of_zip(path, resources)
-
-    @classmethod
     def of_folder(cls, root: Path) -> "Tree":
         names, others = files_under(root)
         if others and subfolders(root):
@@ -134,7 +128,7 @@ class Tree:
         captioned = {name.rpartition("/")[0] for name in names} - {""}
         beside = (name for name in others if name.rpartition("/")[0] not in captioned)
         lists = [root / name for name in beside if is_list(name) or name.lower().endswith(".json")]
-        return cls(root, names, lambda name: Picture(str(root / name), root / name), lists)
+        return cls(root, names, lambda name: Picture.at(root / name), lists)
 
     @classmethod
     def of_zip(cls, path: Path, resources: ExitStack) -> "Tree":
@@ -162,7 +156,7 @@ class Tree:
         with read_archive(path) as (archive, members):
             for member in members:
                 if is_image(name := member.name.removeprefix("./")) and wanted(name):
-                    spans[name] = spool.tell(), spool.write(read_member(archive, member, MAX_MEMBER_BYTES))
+                    spans[name] = spool.tell(), spool.write(read_member(archive, member))
 
         def picture(name: str) -> Picture:
             offset, size = spans[name]

@@ -29,8 +29,12 @@ def stem(name: str) -> str:
     return f"{int(base):05d}" if base.isascii() and base.isdigit() else base  # 7.png is row 7
 
 
-def source_ids(names: Sequence[str], labels: Sequence[int]) -> list[str]:
-    """A file's stem; where stems clash, `label/stem`; where those clash too, `label/path`."""
+def parent_folder(path: str) -> str:
+    return f"/{path}".split("/")[-2]
+
+
+def catalogue_of(names: Sequence[str], labels: Sequence[int], prefix: str = "") -> dict[str, int]:
+    """Each image's label by its id: its file's stem; where stems clash, `label/stem`; and then `label/path`."""
     ids = [stem(name) for name in names]
     first: dict[str, str] = {}
     for source_id, name in zip(ids, names, strict=True):
@@ -41,4 +45,4 @@ def source_ids(names: Sequence[str], labels: Sequence[int]) -> list[str]:
         ids = [f"{label}/{long}" if counts[i] > 1 else i for i, label, long in zip(ids, labels, longer, strict=True)]
     if len(set(ids)) < len(ids):
         raise StreamsError(f"Two images have the name {Counter(ids).most_common(1)[0][0]}. Rename one.")
-    return ids
+    return {prefix + source_id: label for source_id, label in zip(ids, labels, strict=True)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -24,67 +24,91 @@ SAMPLED_IMAGES = 64
 
 
 class Benchmark:
-    """A benchmark folder. A file is checked against the manifest before anything is served from it.
+    """A benchmark is a stream and a hold-out for each of its domains. `load` and `build` return one.
 
-    `fetch`, for a remote benchmark, brings the named files into the folder.
+    Every file is checked against the manifest before anything is served from it.
     """
 
-    def __init__(
-        self, path: Path, domains: Sequence[str] | None = None, fetch: Callable[[list[str]], None] | None = None
-    ) -> None:
+    def __init__(self, path: Path, domains: Sequence[str] | None = None) -> None:
         self.path = path.absolute()
+        """This folder holds it."""
         self.manifest = Manifest.read(path / MANIFEST)
-        self._fetch = fetch
+        """The manifest holds its settings, and the size and hash of each file."""
+        self.domains = self.manifest.in_order(domains)
+        """These domains were opened. They are in the order in which they run."""
+        self.fingerprint = self.manifest.fingerprint
+        """This hash covers the plan: the domains, ids, labels and order."""
+        self.identifier = self.manifest.identifier
+        """This is the one thing to cite. It covers the plan and every image's bytes."""
+        self.scored_every = self.manifest.scored_every
+        """This many positions lie between evaluation points. It is None unless the protocol fixes them."""
         self._checked: dict[str, tuple[int, ...]] = {}
-        wanted = [self.manifest.domain(name) for name in domains or ()] or self.manifest.domains
-        self.domains = [domain.name for domain in self.manifest.domains if domain in wanted]
 
     def __repr__(self) -> str:
         return f"<Benchmark {self.manifest.settings.slug} {self.fingerprint}>"
 
-    @property
-    def fingerprint(self) -> str:
-        return self.manifest.fingerprint
+    def stream(self, domain: str, transform: Transform | None = None) -> Samples:
+        """Return the images of `domain` that a method adapts to, in order. `transform` is applied to each."""
+        return self._samples(domain, self.manifest.stream_shards, transform)
 
-    @property
-    def identifier(self) -> str:
-        """The one thing to cite: it covers the plan, as the fingerprint does, and every image's bytes."""
-        return self.manifest.identifier
+    def holdout(self, domain: str, transform: Transform | None = None) -> Samples:
+        """Return the images of `domain` that a method is scored on. `transform` is applied to each."""
+        return self._samples(domain, "holdout", transform)
+
+    def phases(self, domain: str) -> list[Phase]:
+        """Return each position at which the visible classes of `domain` change, with the labels shown from there."""
+        return list(self.manifest.domain(domain).phases)
+
+    def resets_before(self, domain: str) -> bool:
+        """Return whether the model goes back to its first state before the stream of `domain`."""
+        return self.manifest.domain(domain).reset
 
     @property
     def dataset(self) -> Dataset:
-        return self.manifest.record
+        """This is as much of its dataset's definition as reading needs."""
+        return self.manifest.definition
 
     @property
     def default_model(self) -> str | None:
+        """This names the usual model for its dataset, if there is one."""
         return self.dataset.default_model
 
     @property
     def masks_outputs(self) -> bool:
-        """Whether the field scores this dataset over the outputs of `present_classes` alone."""
+        """It is true if the field scores this dataset over the outputs of `present_classes` alone."""
         return bool(self.dataset.subset)
 
     @property
+    def classes(self) -> list[str]:
+        """These are the names of all labels, as the dataset spells them."""
+        return list(self.manifest.classes)
+
+    @property
     def class_names(self) -> list[str]:
-        """`classes` in words, for prompts and captions."""
+        """These are the `classes` in words, for prompts and captions."""
         readable = self.dataset.readable
         return [readable.get(name, name).replace("_", " ") for name in self.classes]
 
     @property
+    def visible_classes(self) -> list[int]:
+        """The stream shows these labels. `phases` says when."""
+        return self.manifest.visible_classes
+
+    @property
     def present_classes(self) -> list[int]:
-        """The labels that are scored or streamed."""
+        """These labels are scored or streamed."""
         return sorted({*self._scored_counts, *self.visible_classes})
 
     @property
     def source_digest(self) -> str:
-        """The same for every seed. It covers the source's class names, class sizes and image form, not its pixels."""
+        """This hash covers the source's class names, class sizes and image form, but no seed and no pixels."""
         manifest = self.manifest
         form = [manifest.classes, manifest.origin, manifest.nonstandard, manifest.image_size, manifest.image_format]
         return hashlib.sha256(json.dumps([*form, sorted(self._scored_counts.items())]).encode()).hexdigest()[:16]
 
     @property
     def image_digests(self) -> dict[str, str]:
-        """Of a few images, chosen so that two seeds share some. Empty if we corrupted them, which takes a seed."""
+        """These hashes are of 64 images that other seeds partly share. There are none if the build corrupted them."""
         if self.manifest.origin == "corrupted" and self.manifest.settings.corrupted:
             return {}
         _, locations = self._index(self.domains[0])
@@ -97,69 +121,31 @@ class Benchmark:
         domains = self.domains if self.manifest.settings.natural else self.domains[:1]
         return Counter(item.label for domain in domains for item in self._index(domain)[0].holdout)
 
-    @property
-    def classes(self) -> list[str]:
-        """The name of each label in the full label space."""
-        return list(self.manifest.classes)
-
-    @property
-    def visible_classes(self) -> list[int]:
-        """The labels that the stream ever shows. `phases` says when."""
-        return self.manifest.visible_classes
-
-    @property
-    def scored_every(self) -> int | None:
-        """Positions between evaluation points under the authors' protocol, where `holdout` is the whole domain."""
-        return self.manifest.scored_every
-
-    def phases(self, domain: str) -> list[Phase]:
-        return list(self.manifest.domain(domain).phases)
-
-    def resets_before(self, domain: str) -> bool:
-        """Whether the model returns to its source state before this domain's stream."""
-        return self.manifest.domain(domain).reset
-
-    def stream(self, domain: str, transform: Transform | None = None) -> Samples:
-        plan, locations = self._rows(domain)
-        split = "stream" if self.manifest.settings.layout == "sequence" else "pool"
-        return self._samples(domain, split, plan.pool, plan.order, locations[: len(plan.pool)], transform)
-
-    def holdout(self, domain: str, transform: Transform | None = None) -> Samples:
-        plan, locations = self._rows(domain)
-        order = np.arange(len(plan.holdout))
-        return self._samples(domain, "holdout", plan.holdout, order, locations[len(plan.pool) :], transform)
-
     def _index(self, domain: str) -> tuple[Domain, dict[Item, Location]]:
         """For an image's size and hash, which are the same in both splits."""
         plan, locations = self._rows(domain)
         return plan, dict(zip(plan.pool + plan.holdout, locations))
 
     def _rows(self, domain: str) -> tuple[Domain, list[Location]]:
-        record = self.manifest.domain(domain)
+        entry = self.manifest.domain(domain)
         self._require([f"{domain}/{IMAGES}", f"{domain}/{ORDER}"])
-        return read_index(self.path / domain, record)
+        return read_index(self.path / domain, entry)
 
-    def _samples(
-        self,
-        domain: str,
-        split: str,
-        items: list[Item],
-        order: np.ndarray,
-        locations: list[Location],
-        transform: Transform | None,
-    ) -> Samples:
-        self._require(path for path in self.manifest.files if path.startswith(f"{domain}/{split}-"))
+    def _samples(self, domain: str, split: str, transform: Transform | None) -> Samples:
+        plan, locations = self._rows(domain)
+        self._require([path for path in self.manifest.files if path.startswith(f"{domain}/{split}-")])
+        if split == "holdout":
+            items, order, locations = plan.holdout, np.arange(len(plan.holdout)), locations[len(plan.pool) :]
+        else:
+            items, order, locations = plan.pool, plan.order, locations[: len(plan.pool)]
         return Samples(self.path / domain, split, items, order, locations, self.manifest.image_size, transform)
 
-    def _require(self, paths: Iterable[str]) -> None:
+    def _require(self, paths: list[str]) -> None:
         """Checked here rather than on first read, so that a DataLoader's workers do not each hash every shard."""
-        paths = list(paths)
-        if self._fetch:
-            self._fetch(paths)
         with ThreadPoolExecutor() as threads:
             for fault in filter(None, threads.map(self._fault, paths)):
-                absent = not (self.path / paths[0]).parent.exists()
-                hint = " If you pulled only some domains, name them with --domain." * absent
+                present = (self.path / paths[0]).parent.exists()
+                hint = "" if present else " If you pulled only some domains, name them with --domain."
                 raise StreamsError(f"{fault}. Fetch or build the benchmark again.{hint}")
 
     def _fault(self, path: str) -> str | None:

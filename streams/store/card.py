@@ -31,25 +31,19 @@ _CITATION = """\
 
 def shard_patterns(manifest: Manifest, domain: str) -> dict[str, str]:
     """The glob of each split."""
-    splits = ["stream" if manifest.settings.layout == "sequence" else "pool", "holdout"]
-    return {split: f"{domain}/{split}-*.tar" for split in splits}
+    return {split: f"{domain}/{split}-*.tar" for split in (manifest.stream_shards, "holdout")}
 
 
 def render_card(manifest: Manifest, *, location: str = "PATH", pixels: bool = True, gated: bool = False) -> str:
     """Only numbers, plain names and escaped terms go into the card, so a user's text cannot become markup."""
     settings, first = manifest.settings, manifest.domains[0]
-    terms = _as_text(manifest.facts.terms) if manifest.facts else manifest.record.terms
-    configs = [
-        {
-            "config_name": domain.name,
-            # `datasets` keys its cache on this text; without it a rebuilt folder serves the old samples.
-            "description": f"{settings.layout} {manifest.content}",
-            "data_files": [
-                {"split": split, "path": glob} for split, glob in shard_patterns(manifest, domain.name).items()
-            ],
-        }
-        for domain in manifest.domains
-    ]
+    terms = _as_text(manifest.facts.terms) if manifest.facts else manifest.definition.terms
+    configs = []
+    for domain in manifest.domains:
+        files = [{"split": split, "path": glob} for split, glob in shard_patterns(manifest, domain.name).items()]
+        # `datasets` keys its cache on the description; without one a rebuilt folder serves the old samples.
+        description = f"{settings.layout} {manifest.content}"
+        configs.append({"config_name": domain.name, "description": description, "data_files": files})
     header = DatasetCardData(
         pretty_name=settings.slug,
         license="other",
@@ -65,13 +59,11 @@ def render_card(manifest: Manifest, *, location: str = "PATH", pixels: bool = Tr
         "images": "as released" if manifest.origin == "released" else "corrupted by tta-streams",
         "standard source": "no; `streams inspect` says why" if manifest.nonstandard else "yes",
     }
-    if settings.score_only:
-        rows["score_only"] = f"`{settings.score_only}`"
+    options = [*settings.chosen_scenario, *settings.chosen_protocol]
+    rows |= {name: f"`{value}`" for name, value in options if isinstance(value, str)}
     if manifest.format_version > 1:
         rows["images"] = manifest.provenance
     table = "\n".join(f"| {name} | {value} |" for name, value in rows.items())
-    held = "them" if settings.score_only else "it"
-    scoring = f"{manifest.scoring} The `holdout` split holds {held}." if manifest.scored_every else manifest.scoring
     cited = f"the identifier `{manifest.identifier}`" if manifest.format_version > 1 else "the fingerprint"
     usage = _usage(location, first.name) if pixels else _rebuild_usage(location)
     return f"""\
@@ -81,7 +73,7 @@ def render_card(manifest: Manifest, *, location: str = "PATH", pixels: bool = Tr
 # {settings.slug}
 
 A test-time adaptation benchmark built with tta-streams. Its fingerprint, which covers every id, label and position,
-is **`{manifest.fingerprint}`**. {scoring}
+is **`{manifest.fingerprint}`**. {settings.chosen_protocol.scoring(on_card=True)}
 
 | Setting | Value |
 |---|---|

@@ -10,9 +10,8 @@ import arro3.io
 import numpy as np
 
 from streams.errors import StreamsError
-from streams.plan import Domain, Item
-from streams.plan.settings import Shift
-from streams.store.manifest import DomainRecord
+from streams.plan import Domain, Item, Shift
+from streams.store.manifest import DomainEntry
 
 IMAGES, ORDER = "images.parquet", "order.parquet"
 
@@ -26,21 +25,21 @@ class Location(NamedTuple):
     sha256: str
 
 
-def read_index(folder: Path, record: DomainRecord) -> tuple[Domain, list[Location]]:
+def read_index(folder: Path, entry: DomainEntry) -> tuple[Domain, list[Location]]:
     """The locations are the pool's, then the hold-out's. An image that is in both has one in each."""
     mismatch = StreamsError(f"The index in {folder} is not the one its manifest describes. Fetch or build it again.")
     try:
-        images = _batches(folder / IMAGES, record.distinct + record.holdout)
+        images = _batches(folder / IMAGES, entry.distinct + entry.holdout)
         columns = {
             name: [value for batch in images for value in batch[name].to_pylist()]
             for name in ("domain", "severity", "source_id", "label", *Location._fields)
         }
-        order = np.concatenate([batch["image"].to_numpy() for batch in _batches(folder / ORDER, record.length)])
+        order = np.concatenate([batch["image"].to_numpy() for batch in _batches(folder / ORDER, entry.length)])
         shifts = map(Shift, columns["domain"], columns["severity"])
         items = list(map(Item, shifts, columns["source_id"], columns["label"]))
-        pool, holdout = items[: record.distinct], items[record.distinct :]
-        domain = Domain(record.name, record.reset, record.phases, pool, order.astype(np.int32), holdout)
-        if domain.digest != record.digest or not np.array_equal(np.unique(order), np.arange(record.distinct)):
+        pool, holdout = items[: entry.distinct], items[entry.distinct :]
+        domain = Domain(entry.name, entry.reset, entry.phases, pool, order.astype(np.int32), holdout)
+        if domain.digest != entry.digest or not np.array_equal(np.unique(order), np.arange(entry.distinct)):
             raise mismatch
     except (KeyboardInterrupt, SystemExit, MemoryError):
         raise

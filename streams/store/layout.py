@@ -1,15 +1,17 @@
 """What a plan and its images come to: their digest, and their shards. Writing and verifying both follow it."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from streams.plan import Domain, Item
+from streams.store.benchmark import Benchmark
 from streams.store.index import Location
 from streams.store.manifest import Description
-from streams.store.shards import Shards
+from streams.store.samples import Samples
+from streams.store.shards import Shards, shard_name
 
 
 class Images(Protocol):
@@ -21,6 +23,25 @@ class Images(Protocol):
     def read(self, item: Item) -> bytes: ...
 
 
+class StoredImages:
+    """The plan and images of an existing benchmark, in the form that the writer takes."""
+
+    def __init__(self, benchmark: Benchmark, domains: Sequence[str]) -> None:
+        self.plan: list[Domain] = []
+        self.locations: dict[Item, Location] = {}
+        self._homes: dict[Item, tuple[Samples, int]] = {}
+        for name in domains:
+            domain, locations = benchmark._index(name)
+            self.plan.append(domain)
+            self.locations |= locations
+            for items, samples in [(domain.pool, benchmark.stream(name)), (domain.holdout, benchmark.holdout(name))]:
+                self._homes |= {item: (samples, index) for index, item in enumerate(items)}
+
+    def read(self, item: Item) -> bytes:
+        samples, index = self._homes[item]
+        return samples.encoded(index)
+
+
 def content_of(domain: Domain, images: Images) -> bytes:
     return "".join([domain.digest, *(images.locations[item].sha256 for item in domain.pool + domain.holdout)]).encode()
 
@@ -29,26 +50,14 @@ def content_digest(plan: Sequence[Domain], images: Images) -> str:
     return hashlib.sha256(b"".join(content_of(domain, images) for domain in plan)).hexdigest()
 
 
-def lay_out(domain: Domain, images: Images, description: Description) -> list[tuple[str, list[Item], Shards]]:
-    """The domain's two splits: the name of their shards, their images and their layout."""
-    sequence = description.settings.layout == "sequence"
-    splits = [
-        ("stream", domain.pool, domain.order) if sequence else ("pool", domain.pool, np.arange(len(domain.pool))),
-        ("holdout", domain.holdout, np.arange(len(domain.holdout))),
-    ]
-    laid_out = []
-    for name, items, order in splits:
-        sizes = [images.locations[item].size for item in items]
-        laid_out.append(
-            (name, items, Shards(items, order, sizes, domain.visible, description.image_format, images.read))
-        )
-    return laid_out
-
-
-def locate(splits: Sequence[tuple[str, list[Item], Shards]], images: Images) -> list[Location]:
-    """Where each row of the index points."""
-    return [
-        images.locations[item]._replace(shard=int(shard), offset=int(offset))
-        for _, items, shards in splits
-        for item, shard, offset in zip(items, *shards.locations())
-    ]
+def lay_out(domain: Domain, images: Images, about: Description) -> tuple[dict[str, Iterator[bytes]], list[Location]]:
+    """The content of each of the domain's shards, by name, and where each row of its index points."""
+    streamed = domain.order if about.settings.layout == "sequence" else np.arange(len(domain.pool))
+    splits = [(about.stream_shards, domain.pool, streamed), ("holdout", domain.holdout, np.arange(len(domain.holdout)))]
+    contents, rows = {}, []
+    for split, items, order in splits:
+        places = [images.locations[item] for item in items]
+        shards = Shards(items, order, [place.size for place in places], domain.visible, about.image_format, images.read)
+        contents.update({shard_name(split, number): shards.content(number) for number in range(len(shards))})
+        rows += [place._replace(shard=int(n), offset=int(at)) for place, n, at in zip(places, *shards.locations())]
+    return contents, rows

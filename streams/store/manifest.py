@@ -2,25 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Optional
+from typing import Annotated, Any, Literal, Optional, Union
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    SerializerFunctionWrapHandler,
-    ValidationError,
-    model_serializer,
-    model_validator,
-)
+import pydantic
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from streams.corruptions import constants_for
 from streams.datasets import BUILT_IN
-from streams.datasets.record import MAX_SIDE, MODEL_NAME, NAME, Dataset, Family, Fit
+from streams.datasets.definition import MAX_SIDE, NAME, Constants, Dataset, Family, Fit, ModelName, Name
 from streams.errors import StreamsError
-from streams.plan import Phase, fingerprint
+from streams.plan import Domain, Phase, fingerprint
 from streams.plan.settings import MAX_LENGTH, Settings
 
 FORMAT_VERSION = 3
@@ -41,12 +34,12 @@ def sha256_of(content: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-class FileRecord(BaseModel):
+class FileEntry(BaseModel):
     size: int = Field(ge=0)
     sha256: Sha256
 
     @classmethod
-    def of(cls, path: Path) -> "FileRecord":
+    def of(cls, path: Path) -> "FileEntry":
         with path.open("rb") as file:
             return cls(size=path.stat().st_size, sha256=sha256_of(iter(lambda: file.read(2**19), b"")))
 
@@ -59,14 +52,19 @@ class FileRecord(BaseModel):
         return None if self.of(path) == self else "is altered: its SHA-256 is not the manifest's"
 
 
-class DomainRecord(BaseModel):
-    name: str = Field(pattern=rf"^{NAME}$")
+class DomainEntry(BaseModel):
+    name: Name
     reset: bool
     length: int = Field(ge=1, le=MAX_LENGTH)
     distinct: int = Field(ge=1, le=MAX_LENGTH)
     holdout: int = Field(ge=1, le=MAX_LENGTH)
     phases: tuple[Phase, ...] = Field(min_length=1)
     digest: Sha256
+
+    @classmethod
+    def of(cls, domain: Domain) -> "DomainEntry":
+        counts = {"length": len(domain.order), "distinct": len(domain.pool), "holdout": len(domain.holdout)}
+        return cls(name=domain.name, reset=domain.reset, phases=domain.phases, digest=domain.digest, **counts)
 
 
 class Facts(BaseModel):
@@ -77,9 +75,9 @@ class Facts(BaseModel):
     subset: tuple[str, ...]
     fit: Fit
     upright: bool
-    constants: Optional[str] = Field(pattern=f"^{NAME}$")
-    noise_constants: Optional[str] = Field(pattern=f"^{NAME}$")
-    default_model: Optional[str] = Field(pattern=f"^{MODEL_NAME}$")
+    constants: Optional[Constants]
+    noise_constants: Optional[Constants]
+    default_model: Optional[ModelName]
     family: Optional[Family]
 
 
@@ -99,8 +97,8 @@ class Description(BaseModel):
     departures: tuple[str, ...] = ()  # how a benchmark under the authors' protocol differs from their experiment
     facts: Optional[Facts] = None  # of a dataset that is not built in
 
-    @model_serializer(mode="wrap")
-    def _relevant(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    @pydantic.model_serializer(mode="wrap")
+    def _relevant(self, dump: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {name: value for name, value in dump(self).items() if name not in _SINCE_2 or value}
 
     @property
@@ -108,25 +106,21 @@ class Description(BaseModel):
         """What was done to the pixels, in words."""
         if self.origin == "released" or not self.settings.corrupted:
             return "as released" if self.settings.corrupted else "not corrupted"
-        settings, record = self.settings, self.record
-        constants = settings.constants or record.constants or constants_for(self.image_size)
-        noise = "" if settings.constants or not record.noise_constants else f" ({record.noise_constants} for noise)"
+        settings, dataset = self.settings, self.definition
+        constants = settings.constants or dataset.constants or constants_for(self.image_size)
+        noise = "" if settings.constants or not dataset.noise_constants else f" ({dataset.noise_constants} for noise)"
         return f"corrupted by tta-streams with the {constants} constants{noise}"
 
     @property
-    def scoring(self) -> str:
-        """Which images are scored, in words."""
-        if not self.scored_every:
-            return "Each domain has a stream to adapt on and a disjoint hold-out of all classes."
-        pattern = self.settings.score_only
-        scored = f"the images that match `{pattern}` are" if pattern else "the whole domain is"
-        return f"Under the authors' protocol there is no hold-out: {scored} scored, stream images too."
+    def stream_shards(self) -> str:
+        """What a stream's shards are called."""
+        return "stream" if self.settings.layout == "sequence" else "pool"
 
     @property
-    def record(self) -> Dataset:
-        """As much of the dataset's record as reading needs, without running the file that defined it."""
+    def definition(self) -> Dataset:
+        """As much of the dataset's definition as reading needs, without running the file that defined it."""
         if self.facts is None:
-            return self.settings.record
+            return self.settings.definition
         return Dataset(self.settings.dataset, classes=self.classes, **dict(self.facts))
 
 
@@ -134,8 +128,8 @@ class Manifest(Description):
     format_version: int = 1
     fingerprint: str
     content: Sha256  # the fingerprint and every image's bytes; the same in both layouts
-    domains: tuple[DomainRecord, ...] = Field(min_length=1)
-    files: dict[FilePath, FileRecord]
+    domains: tuple[DomainEntry, ...] = Field(min_length=1)
+    files: dict[FilePath, FileEntry]
 
     @model_validator(mode="after")
     def _consistent(self) -> "Manifest":
@@ -145,8 +139,8 @@ class Manifest(Description):
             raise ValueError("a visible class is not among the classes")
         if (self.facts is None) != (self.settings.dataset in BUILT_IN):
             raise ValueError("its dataset is not one of this tta-streams, and it does not describe it. Upgrade")
-        if (self.scored_every is None) == (self.settings.protocol == "authors"):
-            raise ValueError("scored_every goes with the authors' protocol")
+        if bool(self.scored_every) != bool(self.settings.chosen_protocol.scored_every(self.settings.definition)):
+            raise ValueError("scored_every does not go with its protocol")
         return self
 
     @classmethod
@@ -161,9 +155,7 @@ class Manifest(Description):
         except ValidationError as error:
             raise StreamsError.invalid(f"manifest {path}:", error) from None
         except (ValueError, KeyError, TypeError, RecursionError):
-            raise StreamsError(
-                f"{path} is not a tta-streams manifest, or is damaged. Fetch or build it again."
-            ) from None
+            raise StreamsError(f"{path} is damaged, or not a tta-streams manifest. Fetch or build it again.") from None
 
     def dumps(self) -> str:
         return self.model_dump_json(indent=1) + "\n"
@@ -180,11 +172,13 @@ class Manifest(Description):
     def visible_classes(self) -> list[int]:
         return sorted({label for domain in self.domains for phase in domain.phases for label in phase.visible})
 
-    def domain(self, name: str) -> DomainRecord:
-        records = {domain.name: domain for domain in self.domains}
-        if name not in records:
-            raise StreamsError.unknown("domain", name, records)
-        return records[name]
+    def domain(self, name: str) -> DomainEntry:
+        entries = {domain.name: domain for domain in self.domains}
+        if name not in entries:
+            raise StreamsError.unknown("domain", name, entries)
+        return entries[name]
 
-    def files_of(self, domain: str) -> list[str]:
-        return [path for path in self.files if path.startswith(f"{domain}/")]
+    def in_order(self, names: Union[str, Sequence[str], None]) -> list[str]:
+        """These domains, or by default all, in the order they run."""
+        wanted = [self.domain(name) for name in ([names] if isinstance(names, str) else names or ())]
+        return [domain.name for domain in self.domains if domain in wanted or not wanted]

@@ -7,6 +7,7 @@ import io
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,26 +24,21 @@ Transform = Callable[[Image.Image], Any]
 DECODED_BYTES = 4 * 2**30
 
 
+@dataclass(eq=False, repr=False)
 class Samples:
-    """`samples[i]` is `(image, label)`: an RGB PIL image, or what `transform` makes of it, and an int.
+    """A stream or a hold-out is a map-style dataset: `samples[i]` is the image and the label at position `i`."""
 
-    `order[i]` numbers the distinct image at position i, for callers that decode each only once.
-    There is on purpose no `samples` attribute: mariodoebler's loader shuffles any dataset that has one.
-    """
-
-    def __init__(
-        self,
-        folder: Path,
-        split: str,
-        items: Sequence[Item],
-        order: np.ndarray,
-        locations: Sequence[Location],
-        image_size: tuple[int, int],
-        transform: Transform | None = None,
-    ) -> None:
-        self._folder, self._split, self._items = folder, split, items
-        self._locations = locations
-        self.order, self.image_size, self.transform = order, image_size, transform
+    # There is on purpose no `samples` attribute: mariodoebler's loader shuffles any dataset that has one.
+    _folder: Path
+    _split: str
+    _items: Sequence[Item]
+    order: np.ndarray
+    """It gives the number of the distinct image at each position, for callers that decode each only once."""
+    _locations: Sequence[Location]
+    image_size: tuple[int, int]
+    """Every image has this height and width."""
+    transform: Transform | None = None
+    """If there is one, it is applied to each RGB PIL image."""
 
     def __len__(self) -> int:
         return len(self.order)
@@ -57,18 +53,21 @@ class Samples:
 
     @cached_property
     def labels(self) -> np.ndarray:
+        """These are the labels at all positions."""
         return np.array([item.label for item in self._items], np.int64)[self.order]
 
     @property
     def source_ids(self) -> list[str]:
+        """These are the ids that the images at all positions have in the source."""
         return [self._items[index].source_id for index in self.order]
 
     @property
     def distinct(self) -> int:
+        """This is the number of different images, each of which may come at many positions."""
         return len(self._items)
 
     def encoded(self, index: int) -> bytes:
-        """The stored JPEG or PNG file of one distinct image."""
+        """Return the stored JPEG or PNG file of the distinct image `index`."""
         shard, offset, size, sha256 = self._locations[index]
         path = self._folder / shard_name(self._split, shard)
         try:
@@ -82,7 +81,7 @@ class Samples:
         return data
 
     def decode(self, indices: Sequence[int] | np.ndarray | None = None) -> np.ndarray:
-        """Distinct images, by default all of them, as one uint8 array N×H×W×3."""
+        """Return the distinct images `indices`, or by default all of them, as one uint8 array N×H×W×3."""
         wanted = np.arange(self.distinct) if indices is None else np.asarray(indices)
         pixels = np.empty((len(wanted), *self.image_size, 3), np.uint8)
 
@@ -95,9 +94,9 @@ class Samples:
         return pixels
 
     def batches(self, batch_size: int, memory: int = DECODED_BYTES) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Every position in order, as uint8 images N×H×W×3 and int64 labels. `transform` is not applied.
+        """Yield every position in order, `batch_size` at a time, as uint8 images N×H×W×3 and int64 labels.
 
-        If the distinct images fit in `memory` bytes, each is decoded once.
+        If the distinct images fit in `memory` bytes, each is decoded once. `transform` is not applied.
         """
         if batch_size < 1:
             raise StreamsError(f"The batch size must be at least 1, not {batch_size}.")
@@ -105,10 +104,8 @@ class Samples:
         pool = self.decode() if repeats and self.distinct * 3 * np.prod(self.image_size) <= memory else None
         for start in range(0, len(self), batch_size):
             indices = self.order[start : start + batch_size]
-            yield (
-                self.decode(indices) if pool is None else pool[indices],
-                self.labels[start : start + batch_size].copy(),
-            )
+            pixels = self.decode(indices) if pool is None else pool[indices]
+            yield pixels, self.labels[start : start + batch_size].copy()
 
     def _open(self, index: int) -> Image.Image:
         data = self.encoded(index)
@@ -118,7 +115,5 @@ class Samples:
                 raise OSError(f"it is {image.height}×{image.width}, unlike the manifest's size")
             image.load()
         except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-            raise StreamsError(
-                f"Image {self._items[index].source_id} in {self._folder} is unreadable: {error}"
-            ) from None
+            raise StreamsError(f"Cannot read {self._items[index].source_id} in {self._folder}: {error}") from None
         return image if image.mode == "RGB" else image.convert("RGB")

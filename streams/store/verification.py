@@ -10,18 +10,13 @@ import numpy as np
 from streams.console import progress
 from streams.errors import StreamsError
 from streams.plan import Domain
-from streams.plan.split import is_scored
 from streams.store.benchmark import Benchmark
-from streams.store.layout import content_of, lay_out, locate
+from streams.store.layout import StoredImages, content_of, lay_out
 from streams.store.manifest import sha256_of
-from streams.store.shards import shard_name
-from streams.store.stored import StoredImages
-
-_UNBALANCED = ("gradual", "mixed", "online_imbalance", "long_tailed")
 
 
 def verify(benchmark: Benchmark) -> None:
-    """Raise a `StreamsError` that names what is wrong, if anything is."""
+    """Check every byte of `benchmark`, and that it follows its protocol. A `StreamsError` names what is wrong."""
     faults: list[str] = []
     held: set[str] = set()
     streamed: set[str] = set()
@@ -38,7 +33,7 @@ def verify(benchmark: Benchmark) -> None:
             except StreamsError as error:
                 faults.append(str(error))
             advance(1)
-    if benchmark.manifest.settings.protocol == "strict" and (leaked := held & streamed):
+    if benchmark.manifest.settings.chosen_protocol.holds_out and (leaked := held & streamed):
         faults.append(f"Image {min(leaked)} is in both a stream and a hold-out.")
     whole = len(benchmark.domains) == len(benchmark.manifest.domains)
     if whole and not faults and content.hexdigest() != benchmark.manifest.content:
@@ -49,37 +44,27 @@ def verify(benchmark: Benchmark) -> None:
 
 def _shard_faults(benchmark: Benchmark, domain: Domain, stored: StoredImages) -> Iterator[str]:
     """Our reader trusts the index and stock readers the shards, so the shards must be what the index implies."""
-    manifest = benchmark.manifest
-    splits = lay_out(domain, stored, manifest)
-    if benchmark._rows(domain.name)[1] != locate(splits, stored):
+    manifest, folder = benchmark.manifest, benchmark.path / domain.name
+    contents, locations = lay_out(domain, stored, manifest)
+    if benchmark._rows(domain.name)[1] != locations:
         yield f"The index of {domain.name} does not point at its images' places in the shards."
-    contents = {
-        f"{domain.name}/{shard_name(split, number)}": shards.content(number)
-        for split, _, shards in splits
-        for number in range(len(shards))
-    }
     with ThreadPoolExecutor() as threads:
-        for path, sha256 in zip(contents, threads.map(sha256_of, contents.values())):
-            if path not in manifest.files or manifest.files[path].sha256 != sha256:
-                yield f"{benchmark.path / path} does not hold the samples that the index lists."
-    for file in sorted((benchmark.path / domain.name).glob("[!.]*.tar")):
-        if f"{domain.name}/{file.name}" not in contents:
+        for name, sha256 in zip(contents, threads.map(sha256_of, contents.values())):
+            if not (entry := manifest.files.get(f"{domain.name}/{name}")) or entry.sha256 != sha256:
+                yield f"{folder / name} does not hold the samples that the index lists."
+    for file in sorted(folder.glob("[!.]*.tar")):
+        if file.name not in contents:
             yield f"{file} is not part of the benchmark, but stock readers would take it. Remove it."
 
 
 def _plan_faults(benchmark: Benchmark, domain: Domain) -> Iterator[str]:
-    labels = [item.label for item in domain.pool]
-    held = {item.label for item in domain.holdout}
-    settings = benchmark.manifest.settings
-    lacks_class = domain.visible.isdisjoint(held) if settings.score_only else not domain.visible <= held
-    if min(held) < 0 or max(held) >= len(benchmark.classes) or lacks_class:
-        yield f"The hold-out of {domain.name} lacks a visible class, or has a label outside the classes."
+    settings, labels = benchmark.manifest.settings, [item.label for item in domain.pool]
+    if not {item.label for item in domain.holdout} <= set(range(len(benchmark.classes))):
+        yield f"The hold-out of {domain.name} has a label outside the classes."
     if len(set(domain.holdout)) < len(domain.holdout):
         yield f"The hold-out of {domain.name} repeats an image."
-    owed = {item for item in domain.pool if is_scored(item.source_id, settings.score_only)}
-    if settings.protocol == "authors" and not owed <= set(domain.holdout):
-        yield f"The stream of {domain.name} has an image that is not scored, against the authors' protocol."
-    balanced = settings.protocol == "strict" and settings.scenario not in _UNBALANCED
+    yield from settings.chosen_protocol.faults(domain)
+    balanced = settings.chosen_protocol.balanced and settings.chosen_scenario.balanced
     for phase, part in zip(domain.phases, np.split(domain.order, [p.start for p in domain.phases[1:]])):
         repeats = defaultdict(list)
         for index, count in Counter(part.tolist()).items():

@@ -15,6 +15,10 @@ from streams.store.card import CARD, is_card_of, render_card
 from streams.store.manifest import MANIFEST, UNFINISHED, Manifest
 
 
+class DifferentBenchmark(StreamsError):
+    """The folder holds another one."""
+
+
 class Workspace:
     """A hidden folder inside the output. Files are made under `tree`, then moved into place, the manifest last."""
 
@@ -37,6 +41,9 @@ class Workspace:
         if not self._claimed.exists() and (others := sorted(p.name for p in self.out.glob("[!.]*"))):
             raise StreamsError(f"{self.out} holds other files ({some(others)}). Choose an empty or new --out.")
         return None
+
+    def different(self) -> DifferentBenchmark:
+        return DifferentBenchmark(f"{self.out} holds a different benchmark. Choose another --out, or pass --overwrite.")
 
     def require_space(self, needed: int) -> None:
         done = sum(path.stat().st_size for path in self.scratch.rglob("*") if path.is_file())

@@ -14,25 +14,14 @@ from streams.console import Advance, progress
 from streams.durable import write_atomically
 from streams.plan import Domain, fingerprint
 from streams.store.index import IMAGES, ORDER, Location
-from streams.store.layout import Images, content_digest, lay_out, locate
-from streams.store.manifest import Description, DomainRecord, FileRecord, Manifest
-from streams.store.shards import shard_name
+from streams.store.layout import Images, content_digest, lay_out
+from streams.store.manifest import Description, DomainEntry, FileEntry, Manifest
 from streams.store.workspace import Workspace
 
-_RECORDS = TypeAdapter(dict[str, FileRecord])
-_SCHEMA = pa.schema(
-    {
-        "split": pa.string(),
-        "domain": pa.string(),
-        "severity": pa.int8(),
-        "source_id": pa.string(),
-        "label": pa.int32(),
-        "shard": pa.int32(),
-        "offset": pa.int64(),
-        "size": pa.int32(),
-        "sha256": pa.string(),
-    }
-)
+_ENTRIES = TypeAdapter(dict[str, FileEntry])
+_ITEM = {"domain": "string", "severity": "int8", "source_id": "string", "label": "int32"}
+_LOCATION = {"shard": "int32", "offset": "int64", "size": "int32", "sha256": "string"}
+_SCHEMA = pa.schema({"split": "string"} | _ITEM | _LOCATION)
 
 
 def write_benchmark(
@@ -40,42 +29,41 @@ def write_benchmark(
 ) -> Manifest:
     """Write the shards and indexes under the workspace's tree, ready to be committed."""
     content = content_digest(plan, images)
-    files: dict[str, FileRecord] = {}
+    files: dict[str, FileEntry] = {}
     with progress("Writing shards", len(plan)) as advance:
         for domain in plan:
             receipt = workspace.scratch / f"{domain.name}.{content}.json"
-            records = _RECORDS.validate_json(receipt.read_bytes()) if receipt.exists() else {}
+            entries = _ENTRIES.validate_json(receipt.read_bytes()) if receipt.exists() else {}
             folder = workspace.tree / domain.name
-            if records and not any(record.fault(folder / name) for name, record in records.items()):
+            if entries and not any(entry.fault(folder / name) for name, entry in entries.items()):
                 advance(1)
             else:
-                records = _write_domain(folder, domain, images, description, workers, advance)
-                write_atomically(receipt, _RECORDS.dump_json(records))
-            files |= {f"{domain.name}/{name}": record for name, record in records.items()}
+                entries = _write_domain(folder, domain, images, description, workers, advance)
+                write_atomically(receipt, _ENTRIES.dump_json(entries))
+            files |= {f"{domain.name}/{name}": entry for name, entry in entries.items()}
     return Manifest(
         **dict(description),
         format_version=description.settings.oldest_format,
         fingerprint=fingerprint(len(description.classes), (domain.digest for domain in plan)),
         content=content,
-        domains=tuple(map(_record, plan)),
+        domains=tuple(map(DomainEntry.of, plan)),
         files=files,
     )
 
 
 def _write_domain(
     folder: Path, domain: Domain, images: Images, description: Description, workers: int, advance: Advance
-) -> dict[str, FileRecord]:
+) -> dict[str, FileEntry]:
     folder.mkdir(exist_ok=True)
-    splits = lay_out(domain, images, description)
-    contents = {shard_name(split, n): shards.content(n) for split, _, shards in splits for n in range(len(shards))}
-    records = {}
+    contents, locations = lay_out(domain, images, description)
+    entries = {}
     with ThreadPoolExecutor(workers) as threads:  # hashing and writing, the bulk of the work, release the GIL
         written = threads.map(_write_file, [folder / name for name in contents], contents.values())
-        for name, record in zip(contents, written, strict=True):
-            records[name] = record
+        for name, entry in zip(contents, written, strict=True):
+            entries[name] = entry
             advance(1 / len(contents))
-    _write_index(folder, domain, locate(splits, images))
-    return records | {name: FileRecord.of(folder / name) for name in (IMAGES, ORDER)}
+    _write_index(folder, domain, locations)
+    return entries | {name: FileEntry.of(folder / name) for name in (IMAGES, ORDER)}
 
 
 def _write_index(folder: Path, domain: Domain, locations: list[Location]) -> None:
@@ -88,22 +76,10 @@ def _write_index(folder: Path, domain: Domain, locations: list[Location]) -> Non
     pq.write_table(pa.table({"image": domain.order.astype(np.int32)}), folder / ORDER, compression="zstd")
 
 
-def _write_file(path: Path, content: Iterable[bytes]) -> FileRecord:
+def _write_file(path: Path, content: Iterable[bytes]) -> FileEntry:
     digest = hashlib.sha256()
     with path.open("wb") as file:
         for piece in content:
             digest.update(piece)
             file.write(piece)
-        return FileRecord(size=file.tell(), sha256=digest.hexdigest())
-
-
-def _record(domain: Domain) -> DomainRecord:
-    return DomainRecord(
-        name=domain.name,
-        reset=domain.reset,
-        length=len(domain.order),
-        distinct=len(domain.pool),
-        holdout=len(domain.holdout),
-        phases=domain.phases,
-        digest=domain.digest,
-    )
+        return FileEntry(size=file.tell(), sha256=digest.hexdigest())

@@ -10,8 +10,8 @@ import streams
 from streams import Settings, StreamsError
 from streams.datasets import BUILT_IN
 from streams.plan import make_plan
-from streams.store.layout import locate
-from tests.samples import command, hashes, small_benchmark, write_npz
+from streams.store.layout import lay_out
+from tests.samples import hashes, small_benchmark, write_npz
 from tests.shared import SHARED, needs_shared
 
 
@@ -34,7 +34,8 @@ def test_the_named_sets_are_the_authors():
 
 @pytest.mark.parametrize("dataset", ["imagenet_c", "cifar100_c"])
 def test_related_classes_are_nested_and_fill_a_group_before_leaving_it(dataset):
-    ancestors = BUILT_IN[dataset].ancestors
+    paths = {name: path.split("/") for path, names in BUILT_IN[dataset].hierarchy.items() for name in names}
+    ancestors = {label: paths[name] for label, name in enumerate(BUILT_IN[dataset].classes)}
     groups = {}
     for label, path in ancestors.items():
         for depth in range(len(path) + 1):
@@ -69,13 +70,13 @@ def test_domainnet_draws_every_class_equally_often():
     assert all(abs(count - 1000) < 120 for count in Counter(item.label for item in shown(domain)).values())
 
 
-def test_the_commands_say_that_stream_images_are_scored(tmp_path):
+def test_the_commands_say_that_stream_images_are_scored(tmp_path, cli):
     source = write_npz(tmp_path / "s.npz", classes=100, per_class=2, size=(32, 32))
     flags = ["--protocol", "authors", "--cir", 0.01, "--corruption", "clean", "--out", tmp_path / "b"]
-    built = command("streams", "build", "cifar100_c", "--source", source, *flags)
+    built = cli("build", "cifar100_c", "--source", source, *flags)
     assert "no class list for CIR 0.01, so the classes are a related set" in built.stderr
     for name in ("inspect", "verify"):
-        assert "stream images too" in command("streams", name, tmp_path / "b").stdout
+        assert "stream images too" in cli(name, tmp_path / "b").stdout
     benchmark = streams.load(tmp_path / "b")
     assert (benchmark.scored_every, len(benchmark.holdout("clean")), benchmark.manifest.format_version) == (
         1000,
@@ -98,11 +99,11 @@ def test_an_image_that_is_both_streamed_and_scored_is_read_from_either(tmp_path,
 
 def test_verify_notices_an_index_that_points_elsewhere(tmp_path, monkeypatch):
     def one_block_off(*arguments):
-        first, *rest = locate(*arguments)
-        return [first._replace(offset=first.offset + 512), *rest]
+        contents, (first, *rest) = lay_out(*arguments)
+        return contents, [first._replace(offset=first.offset + 512), *rest]
 
     source = write_npz(tmp_path / "s.npz", classes=100, per_class=2, size=(32, 32))
-    monkeypatch.setattr("streams.store.write.locate", one_block_off)
+    monkeypatch.setattr("streams.store.write.lay_out", one_block_off)
     benchmark = streams.build("cifar100_c", source=source, out=tmp_path / "b", protocol="authors", domains=["clean"])
     with pytest.raises(StreamsError, match="does not point at"):
         streams.verify(benchmark)

@@ -3,21 +3,22 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tarfile
-import time
 
 import numpy as np
-import psutil
 import pytest
 import webdataset
 from PIL import Image
 
 import streams
 from streams import StreamsError
-from streams.plan.settings import SCENARIOS
+from streams.building import staging
+from streams.plan.scenarios import SCENARIOS
 from streams.store import shards
 from tests.samples import arrays, command, command_line, hashes, small_benchmark, write_npz
+from tests.shared import ROOT
 
 
 @pytest.fixture
@@ -110,46 +111,32 @@ def test_both_layouts_verify_and_serve_the_same(tmp_path, scenario):
         assert first == second
 
 
-@pytest.fixture(scope="module")
-def large_build(tmp_path_factory):
-    """Arguments for a build big enough to use worker processes, and the files it gives with one worker."""
-    folder = tmp_path_factory.mktemp("large")
-    source = write_npz(folder / "source.npz", per_class=35, size=(224, 224))
-    arguments = [
-        "build",
-        "folder",
-        "--source",
-        source,
-        "--cir",
-        1,
-        "--corruption",
-        "shot_noise,contrast",
-        "--length",
-        2000,
-    ]
-    done = command(
-        "streams", *arguments, "--workers", 1, "--out", folder / "b", env=os.environ | {"PYTHONHASHSEED": "1"}
-    )
-    assert done.returncode == 0, done.stderr
-    return [*arguments, "--workers", 2], hashes(folder / "b")
+# Worker processes render the images, and the build is killed as it first calls the function that is named.
+KILLED = """
+import os, pathlib, signal, sys
+from unittest import mock
+from streams.building import staging
+from tests.samples import small_benchmark
+
+staging.PROCESS_WORTHY_PIXELS, staging.CHUNK_IMAGES = 0, 16
+with mock.patch(sys.argv[2], lambda *_: os.kill(os.getpid(), signal.SIGKILL)):
+    small_benchmark(pathlib.Path(sys.argv[1]), workers=2)
+"""
 
 
-@pytest.mark.parametrize("moment", ["**/*.images", "**/*.tar"])
-def test_a_killed_build_looks_unfinished_and_the_same_command_gives_the_same_bytes(tmp_path, large_build, moment):
-    (arguments, expected), out = large_build, tmp_path / "b"
-    process = subprocess.Popen(command_line("streams", *arguments, "--out", out))
-    while process.poll() is None and not any(out.glob(moment)):
-        time.sleep(0.002)
-    workers = psutil.Process(process.pid).children()
-    process.kill()
-    process.wait()
+@pytest.mark.parametrize("moment", ["streams.building.staging.StagedImages.add", "streams.store.write._write_index"])
+def test_a_killed_build_looks_unfinished_and_the_same_call_gives_the_same_bytes(tmp_path, monkeypatch, moment):
+    expected, out = hashes(small_benchmark(tmp_path, "expected", workers=1).path), tmp_path / "benchmark"
+    # The workers hold the captured pipes, so this returns only once they have ended too.
+    killed = command("python", "-c", KILLED, tmp_path, moment, cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": "1"})
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
 
     assert [path.name for path in out.iterdir()] == [".unfinished"]
+    assert any(out.rglob("*.images"))
     with pytest.raises(StreamsError, match="unfinished"):
         streams.load(out)
-    assert command("streams", *arguments, "--out", out, env=os.environ | {"PYTHONHASHSEED": "2"}).returncode == 0
-    assert hashes(out) == expected
-    assert all(not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE for worker in workers)
+    monkeypatch.setattr(staging, "CHUNK_IMAGES", 16)  # so that what the workers rendered is used
+    assert hashes(small_benchmark(tmp_path).path) == expected
 
 
 @pytest.mark.parametrize("overwriting", [False, True])
@@ -242,36 +229,40 @@ def test_the_estimate_is_close_to_the_size(tmp_path):
     assert estimate == pytest.approx(sum(file.size for file in benchmark.manifest.files.values()), rel=0.03)
 
 
-def test_the_commands_from_dry_run_to_preview(tmp_path):
-    arguments = [
-        "build",
-        "folder",
-        "--source",
-        write_npz(tmp_path / "s.npz"),
-        "--classes",
-        "3, 7",
-        "--corruption",
-        "clean",
-    ]
-    assert "About" in command("streams", *arguments, "--dry-run", cwd=tmp_path).stdout
+def test_the_commands_from_dry_run_to_preview(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    arguments = ["build", "folder", "--source", write_npz("s.npz"), "--classes", "3, 7", "--corruption", "clean"]
+    assert "About" in cli(*arguments, "--dry-run").stdout
     assert [path.name for path in tmp_path.iterdir()] == ["s.npz"]
-    assert command("streams", *arguments, cwd=tmp_path).returncode == 0
+    assert cli(*arguments).stdout.startswith("Built folder-2classes-s5,")
     out = tmp_path / "folder-2classes-s5"
-    described = json.loads(command("streams", "inspect", out, "--json").stdout)
+    described = json.loads(cli("inspect", out, "--json").stdout)
     assert (described["visible_classes"], described["domains"][0]["length"]) == ([3, 7], 300)
-    assert described["fingerprint"] in command("streams", "inspect", out).stdout
-    assert command("streams", "preview", out, "--out", tmp_path / "p.png").returncode == 0
+    lines = [line.split() for line in cli("inspect", out).stdout.splitlines()]
+    assert (lines[0], lines[-1]) == (["fingerprint", described["fingerprint"]], ["clean", "300", "16", "20", "yes"])
+    assert cli("preview", out, "--out", tmp_path / "p.png").returncode == 0
     first_tile = np.asarray(Image.open(tmp_path / "p.png"))[64 : 64 + 112 : 7, 130 : 130 + 112 : 7]
     assert np.array_equal(first_tile, streams.load(out).stream("clean")[0][0])
 
-    assert command("streams", "verify", out).stdout.startswith("OK")
+    assert cli("verify", out).stdout.startswith("OK")
     (out / "clean" / "holdout-000000.tar").unlink()
-    failed = command("streams", "verify", out)
+    failed = cli("verify", out)
     assert (failed.returncode, failed.stderr.count("\n")) == (1, 1)
     assert "holdout-000000.tar is missing" in failed.stderr
 
 
-def test_the_base_install_needs_no_heavy_package():
-    heavy = "{'torch', 'datasets', 'numba', 'cv2', 'adapters'}"
-    check = f"import sys, streams, streams.cli; sys.exit(sorted({heavy} & set(sys.modules)) or 0)"
+def test_a_scenarios_flags_and_help_follow_from_its_class(tmp_path, cli):
+    flags = ["--source", write_npz(tmp_path / "s.npz"), "--corruption", "clean", "--out", tmp_path / "b"]
+    assert "online_imbalance or long_tailed" in cli("build", "folder", *flags, "--imbalance", 9).stderr
+    assert "imbalance = 0.5" in cli("build", "folder", *flags, "--scenario", "long-tailed", "--imbalance", 0.5).stderr
+    cli("build", "folder", *flags, "--scenario", "long-tailed", "--imbalance", 9)
+    assert streams.load(tmp_path / "b").manifest.settings.imbalance == 9
+    helped, listed = (" ".join(cli(*words).stdout.split()) for words in (["build", "--help"], ["list"]))
+    assert "For long_tailed: The largest count is this many times the smallest. [default: 100]" in helped
+    assert all(f"{name} {kind.__doc__}" in listed for name, kind in SCENARIOS.items())
+
+
+def test_importing_loads_no_heavy_package():
+    heavy = "{'torch', 'datasets', 'numba', 'cv2', 'adapters', 'typer'}"
+    check = f"import sys, streams.cli; streams.with_flags; sys.exit(sorted({heavy} & set(sys.modules)) or 0)"
     subprocess.run(command_line("python", "-c", check), check=True)

@@ -7,7 +7,7 @@ from PIL import Image
 import streams
 from streams import StreamsError
 from streams.building import calibration
-from streams.sources.render import Picture
+from streams.sources.pictures import Picture
 from tests.samples import arrays, picture, save, small_benchmark
 from tests.shared import SHARED, needs_shared
 

@@ -3,13 +3,14 @@
 import errno
 import os
 
+import psutil
 import pytest
 
 import streams
-from streams import locking
 from tests.samples import small_benchmark
 
 fcntl = pytest.importorskip("fcntl")
+pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="the mounts are listed as Linux lists them")
 
 
 @pytest.fixture
@@ -19,8 +20,9 @@ def mount(tmp_path, monkeypatch):
     def mount(kind, options):
         (folder := tmp_path.resolve() / "my disk").mkdir()
         listed = str(folder).replace(" ", "\\040")
-        (tmp_path / "mounts").write_text(f"a:/ / nfs rw,nolock 0 0\nb:/ {listed} {kind} {options} 0 0\n")
-        monkeypatch.setattr(locking, "MOUNTS", tmp_path / "mounts")
+        (tmp_path / "self").mkdir()
+        (tmp_path / "self" / "mounts").write_text(f"a:/ / nfs rw,nolock 0 0\nb:/ {listed} {kind} {options} 0 0\n")
+        monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
         return folder
 
     return mount

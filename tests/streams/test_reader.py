@@ -10,7 +10,7 @@ import pytest
 import streams
 from streams import StreamsError
 from streams.building import builder
-from streams.store.manifest import FileRecord
+from streams.store.manifest import FORMAT_VERSION, FileEntry
 from tests.samples import small_benchmark
 
 
@@ -84,7 +84,7 @@ def test_an_image_altered_after_opening_is_noticed(benchmark):
 def test_verify_finds_a_wrong_label_even_if_the_manifest_agrees(benchmark):
     path = benchmark.path / "contrast" / "stream-000000.tar"
     path.write_bytes(flip(2048)(path.read_bytes()))
-    edit_manifest(benchmark, lambda m: m["files"].update({f"contrast/{path.name}": FileRecord.of(path).model_dump()}))
+    edit_manifest(benchmark, lambda m: m["files"].update({f"contrast/{path.name}": FileEntry.of(path).model_dump()}))
     with pytest.raises(StreamsError, match="does not hold the samples"):
         streams.verify(streams.load(benchmark.path))
 
@@ -113,7 +113,7 @@ def test_verify_finds_a_plan_that_breaks_the_protocol(tmp_path, monkeypatch, fau
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m.update(format_version=3), "newer"),
+        (lambda m: m.update(format_version=FORMAT_VERSION + 1), "newer"),
         (lambda m: m.update(fingerprint="0" * 16), "fingerprint"),
         (lambda m: m["files"].update({"../x/order.parquet": {"size": 0, "sha256": "0" * 64}}), "Invalid manifest"),
         (lambda m: m["domains"][1].update(name="../contrast"), "Invalid manifest"),

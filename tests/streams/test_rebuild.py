@@ -5,9 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import streams
-from streams import StreamsError
-from streams.hub.rebuilding import rebuild
-from streams.store.manifest import FileRecord
+from streams import StreamsError, rebuild
+from streams.store.manifest import FileEntry
 from tests.samples import arrays, hashes, save, small_benchmark, write_npz
 
 
@@ -72,7 +71,7 @@ def test_settings_carry_over_into_a_clone_without_pixels(settings, tmp_path):
 def test_other_parquet_bytes_and_encoder_names_are_no_difference(published, tmp_path):
     copy, index = shutil.copytree(published.path, tmp_path / "copy"), "contrast/images.parquet"
     pq.write_table(pq.read_table(copy / index), copy / index, compression="none")
-    files = published.manifest.files | {index: FileRecord.of(copy / index)}
+    files = published.manifest.files | {index: FileEntry.of(copy / index)}
     rewrite(copy / "manifest.json", published.manifest, files=files, encoder="Pillow 1")
     rebuilt = rebuild(copy, tmp_path / "out", source=write_npz(tmp_path / "mine.npz"))
     streams.verify(rebuilt)

@@ -10,7 +10,7 @@ from streams import StreamsError
 from streams.building import refreshing
 from tests.samples import arrays, hashes, picture, save
 
-RECORD = "import streams\nD = streams.Dataset('own', {})"
+DEFINITION = "import streams\nD = streams.Dataset('own', {})"
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def options(tmp_path):
     for number in range(6):
         save(tmp_path / "images" / f"{number}.png", picture(number % 2, number))
     (tmp_path / "labels.txt").write_text("".join(f"{number}.png {number % 2}\n" for number in range(6)))
-    (tmp_path / "own.py").write_text(RECORD.format(""))
+    (tmp_path / "own.py").write_text(DEFINITION.format(""))
     source = {"source": tmp_path / "images", "labels": tmp_path / "labels.txt"}
     return {"dataset": f"{tmp_path}/own.py:D", **source, "cir": 1, "domains": ["clean"]}
 
@@ -26,9 +26,9 @@ def options(tmp_path):
 CHANGES = {
     "labels": lambda at: (at / "labels.txt").write_text("".join(f"{n}.png {n // 3}\n" for n in range(6))),
     "pixels": lambda at: save(at / "images" / "3.png", picture(1, 99)),
-    "size": lambda at: (at / "own.py").write_text(RECORD.format("size=8")),
-    "family": lambda at: (at / "own.py").write_text(RECORD.format("family='cifar'")),
-    "counts": lambda at: (at / "own.py").write_text(RECORD.format("per_class=9")),
+    "size": lambda at: (at / "own.py").write_text(DEFINITION.format("size=8")),
+    "family": lambda at: (at / "own.py").write_text(DEFINITION.format("family='cifar'")),
+    "counts": lambda at: (at / "own.py").write_text(DEFINITION.format("per_class=9")),
 }
 
 
@@ -70,10 +70,10 @@ def test_a_benchmark_without_a_receipt_is_checked_if_it_can_be(tmp_path, options
     assert streams.refresh(out=tmp_path / "b", **options).identifier != old
 
 
-def test_arrays_that_a_record_loads_itself(tmp_path):
+def test_arrays_that_a_dataset_loads_itself(tmp_path):
     images, labels = arrays(2, 3)
     (tmp_path / "own.py").write_text(
-        RECORD.format(f"arrays=lambda: tuple(__import__('numpy').load(r'{tmp_path}/a.npz').values())")
+        DEFINITION.format(f"arrays=lambda: tuple(__import__('numpy').load(r'{tmp_path}/a.npz').values())")
     )
     identifiers = []
     for pixels in (images, 255 - images, None):

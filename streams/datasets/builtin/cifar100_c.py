@@ -3,8 +3,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from streams.datasets.cifar import CIFAR, row_order
-from streams.datasets.record import Archive, Authors, packaged, packaged_lists
+from streams.datasets.definition import Archive, Authors, packaged, packaged_lists
 from streams.errors import StreamsError
+
+_HOME = "https://zenodo.org/records/3555552/files"
 
 
 def _oddities(catalogue: Mapping[str, int]) -> list[str]:
@@ -26,11 +28,7 @@ DATASET = replace(
     per_class=100,
     oddities=_oddities,
     pickled="cifar-100-python/test",
-    archives=[
-        Archive(
-            "https://zenodo.org/records/3555552/files/CIFAR-100-C.tar", "11f0ed0f1191edbf9fa23466ae6021d3", 2918473216
-        )
-    ],
+    archives=[Archive(f"{_HOME}/CIFAR-100-C.tar", "11f0ed0f1191edbf9fa23466ae6021d3", 2918473216)],
     default_model="resnext29",
     authors=Authors(5 * 200, {0.1: "vehicles_10"}),
 )

@@ -2,7 +2,10 @@ from dataclasses import replace
 from functools import partial
 
 from streams.datasets.cifar import CIFAR, row_order
-from streams.datasets.record import Archive
+from streams.datasets.definition import Archive
+
+_HOME = "https://zenodo.org/records/2535967/files"
+
 
 DATASET = replace(
     CIFAR,
@@ -15,9 +18,5 @@ DATASET = replace(
     per_class=1000,
     oddities=partial(row_order, [3, 8, 8, 0, 6, 6, 1, 6, 3, 1]),
     pickled="cifar-10-batches-py/test_batch",
-    archives=[
-        Archive(
-            "https://zenodo.org/records/2535967/files/CIFAR-10-C.tar", "56bf5dcef84df0e2308c6dcbcbbd8499", 2918471680
-        )
-    ],
+    archives=[Archive(f"{_HOME}/CIFAR-10-C.tar", "56bf5dcef84df0e2308c6dcbcbbd8499", 2918471680)],
 )

@@ -1,4 +1,4 @@
-from streams.datasets.record import Archive, Authors, Dataset, packaged
+from streams.datasets.definition import Archive, Authors, Dataset, packaged
 
 _IMAGES = "http://csr.bu.edu/ftp/visda/2019/multi-source"
 _LISTS = "https://raw.githubusercontent.com/DianCh/AdaContrast/c3c8b880131f2658d6fd0d5ed14d71f326174d57/datasets/domainnet-126"

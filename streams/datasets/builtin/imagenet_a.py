@@ -1,7 +1,7 @@
 from dataclasses import replace
 
+from streams.datasets.definition import Archive, packaged
 from streams.datasets.imagenet import IMAGENET
-from streams.datasets.record import Archive, packaged
 
 DATASET = replace(
     IMAGENET,

@@ -2,8 +2,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from streams.corruptions import CORRUPTIONS
+from streams.datasets.definition import Archive, Authors
 from streams.datasets.imagenet import DEVKIT, IMAGENET
-from streams.datasets.record import Archive, Authors
 
 _HOME = "https://zenodo.org/records/2235448/files"
 

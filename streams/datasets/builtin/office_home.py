@@ -1,4 +1,4 @@
-from streams.datasets.record import Dataset, packaged
+from streams.datasets.definition import Dataset, packaged
 
 _COUNTS = {"art": 2_427, "clipart": 4_365, "product": 4_439, "real_world": 4_357}
 

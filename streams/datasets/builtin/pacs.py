@@ -1,4 +1,4 @@
-from streams.datasets.record import Dataset
+from streams.datasets.definition import Dataset
 
 _COUNTS = {"art_painting": 2_048, "cartoon": 2_344, "photo": 1_670, "sketch": 3_929}
 

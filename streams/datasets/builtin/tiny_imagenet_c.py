@@ -1,6 +1,6 @@
 from streams.corruptions import BENCHMARK, EXTRA
+from streams.datasets.definition import Archive, Dataset, packaged
 from streams.datasets.imagenet import IMAGENET
-from streams.datasets.record import Archive, Dataset, packaged
 
 _HOME = "https://zenodo.org/records/8206060/files"  # torch-uncertainty's copy: the official frost has 1,000 classes
 

@@ -1,4 +1,4 @@
-from streams.datasets.record import Dataset
+from streams.datasets.definition import Dataset, packaged
 
 _COUNTS = {"train": 152_397, "validation": 55_388}  # rendered, and cropped from COCO
 
@@ -7,20 +7,7 @@ DATASET = Dataset(
     title="VisDA-2017",
     terms="The images come from VisDA-2017 (Peng et al. 2017), which allows non-commercial research and teaching "
     "only, and forbids passing the images on.",
-    classes=[
-        "aeroplane",
-        "bicycle",
-        "bus",
-        "car",
-        "horse",
-        "knife",
-        "motorcycle",
-        "person",
-        "plant",
-        "skateboard",
-        "train",
-        "truck",
-    ],
+    classes=packaged("visda.txt"),
     domains=list(_COUNTS),
     default_domains=["validation"],
     counts=_COUNTS,

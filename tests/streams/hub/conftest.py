@@ -4,7 +4,7 @@ import threading
 import pytest
 from huggingface_hub import constants
 
-from streams.hub import publish
+from streams import publish
 from tests.samples import small_benchmark
 from tests.streams.hub.stand_in import TOKEN, Hub
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import streams
-from streams.hub import pull
+from streams import pull
 from tests.samples import command, command_line, hashes, write_npz
 from tests.streams.hub.stand_in import DROP, TOKEN
 

@@ -4,8 +4,8 @@ import pytest
 from huggingface_hub import DatasetCard
 
 import streams
-from streams import StreamsError
-from streams.hub import publish, publishing
+from streams import StreamsError, publish
+from streams.hub import publishing
 from tests.samples import hashes
 from tests.streams.hub.stand_in import DROP, DROP_REPLY, TOKEN, Repo, sha256
 

@@ -5,9 +5,7 @@ import pytest
 from huggingface_hub import constants
 
 import streams
-from streams import StreamsError
-from streams.hub import publish, pull
-from streams.hub.rebuilding import rebuild
+from streams import StreamsError, publish, pull, rebuild
 from tests.samples import hashes, small_benchmark, write_npz
 from tests.streams.hub.stand_in import DROP, TOKEN
 

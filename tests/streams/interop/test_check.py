@@ -11,8 +11,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 
-from streams import StreamsError
-from streams.interop import check_loader
+from streams import StreamsError, check_loader
 
 DOMAIN = "gaussian_noise"
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}

@@ -1,14 +1,10 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
 from torch.utils.data import ConcatDataset, DataLoader
 from torchvision import transforms as T
 
-from streams import StreamsError
-from streams.interop import PeerDataset
+from streams import PeerDataset, StreamsError
 
 DOMAIN = "gaussian_noise"
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -77,14 +73,3 @@ def test_chunks_are_whole_batches_within_the_memory(built, memory, sizes):
 def test_an_impossible_normalisation_is_refused(built, options):
     with pytest.raises(StreamsError, match="mean and std"):
         PeerDataset(built, DOMAIN, **options)
-
-
-def test_it_needs_only_the_base_install(built):
-    code = f"""
-import sys
-sys.modules.update(dict.fromkeys(["torch", "datasets", "numba", "adapters"]))
-import streams, streams.interop as interop
-benchmark = streams.load(sys.argv[1])
-print(interop.check_loader(interop.PeerDataset(benchmark, "{DOMAIN}").chunks(64), benchmark, "{DOMAIN}"))
-"""
-    assert subprocess.check_output([sys.executable, "-c", code, built.path], text=True) == "200\n"

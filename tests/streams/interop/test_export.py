@@ -10,8 +10,7 @@ import pytest
 from PIL import Image
 
 import streams
-from streams import StreamsError
-from streams.interop import check_loader, export
+from streams import StreamsError, check_loader, export
 from streams.interop.exporting import FORMATS
 from tests.samples import command, hashes, small_benchmark
 
@@ -94,7 +93,7 @@ def test_a_killed_export_shows_nothing_and_can_be_run_again(built, tmp_path, for
     code = """
 import os, signal, sys
 from streams import Samples
-from streams.interop import export
+from streams import export
 encoded = Samples.encoded
 def die_in_the_last_domain(self, index):
     if self._folder.name == "contrast":

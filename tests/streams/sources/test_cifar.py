@@ -10,7 +10,7 @@ import pytest
 import streams
 from streams import StreamsError
 from streams.datasets import BUILT_IN
-from streams.sources.source import departures
+from streams.sources.domains.source import departures
 from tests.samples import arrays, hashes, save
 
 IMAGES, LABELS = arrays(size=(32, 32))

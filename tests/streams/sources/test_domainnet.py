@@ -8,10 +8,11 @@ import streams
 from streams import Settings, StreamsError
 from streams.datasets import BUILT_IN
 from streams.plan import make_plan
-from streams.sources import domain_lists
-from streams.sources.ids import source_ids
-from streams.sources.label_files import read_label_file
-from streams.sources.labels import fixed_space
+from streams.sources.domains.listed import _label
+from streams.sources.ids import catalogue_of
+from streams.sources.labels.rows import read_rows
+from streams.sources.labels.spaces import fixed_space
+from streams.sources.labels.tables import read_table
 from tests.samples import hashes, picture, save
 from tests.shared import SHARED, needs_shared
 
@@ -67,13 +68,13 @@ def test_other_label_orders_and_missing_images_are_refused(root):
 
 @needs_shared
 def test_the_real_lists():
-    record = BUILT_IN["domainnet126"]
-    space, catalogues = fixed_space(record), {}
-    for (domain, size), listed in zip(record.counts.items(), record.lists, strict=True):
+    dataset = BUILT_IN["domainnet126"]
+    space, catalogues = fixed_space(dataset), {}
+    for (domain, size), listed in zip(dataset.counts.items(), dataset.lists, strict=True):
         file = SHARED / "data" / "domainnet126_lists" / f"{domain}_list.txt"
-        rows = read_label_file(file).rows
-        labels = [domain_lists._label(row, file, space) for row in rows]
-        catalogues[domain] = dict(zip(source_ids([row.path for row in rows], labels), labels, strict=True))
+        rows = read_rows(read_table(file)).rows
+        labels = [_label(row, file, space) for row in rows]
+        catalogues[domain] = catalogue_of([row.path for row in rows], labels)
         assert (len(catalogues[domain]), file.stat().st_size) == (size, listed.size)
     plan = make_plan(Settings.parse(dataset="domainnet126", cir=1), catalogues)
     assert [len(domain.order) for domain in plan] == [72_441, 90_126, 55_569]

@@ -97,11 +97,11 @@ def test_no_reply_loses_what_had_arrived(mirror, tmp_path, reply):
     assert {start for _, start in mirror.requests[1:]} == {100_000}
 
 
-def test_retry_after_is_honoured_as_a_number_or_a_date(mirror, tmp_path, naps):
+def test_retry_after_is_honoured_as_a_number_or_a_date(mirror, tmp_path, naps, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1.8e9)
     mirror.script = [(429, 77), (503, formatdate(time.time() + 2000, usegmt=True))]
     build(tmp_path, download=True)
-    assert naps[0] == 77
-    assert 1000 < naps[1] <= 2000
+    assert naps == [77, 2000]
 
 
 def test_a_failed_connection_is_tried_again(mirror, tmp_path, monkeypatch):
@@ -114,9 +114,9 @@ def test_a_failed_connection_is_tried_again(mirror, tmp_path, monkeypatch):
 
 
 def test_an_archive_of_unknown_size_with_a_sha256(mirror, tmp_path, monkeypatch):
-    record = BUILT_IN["cifar10_c"]
-    archive = record.archives[0]._replace(size=None, checksum=hashlib.sha256(mirror.content).hexdigest())
-    monkeypatch.setitem(BUILT_IN, record.name, replace(record, archives=[archive]))
+    dataset = BUILT_IN["cifar10_c"]
+    archive = dataset.archives[0]._replace(size=None, checksum=hashlib.sha256(mirror.content).hexdigest())
+    monkeypatch.setitem(BUILT_IN, dataset.name, replace(dataset, archives=[archive]))
     mirror.script = ["drop", "drop"]
     assert len(build(tmp_path, download=True).stream("fog")) == 300
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import streams
 from streams import StreamsError
-from streams.sources import render
+from streams.sources import pictures
 from tests.samples import command, hashes, picture, save
 
 CLASSES = ["café", "great dane", "zebra"]
@@ -149,7 +149,7 @@ def test_unreadable_and_oversized_images_are_named(tree, build, monkeypatch):
     with pytest.raises(StreamsError, match=r"empty\.jpg"):
         build(tree)
     save(tree / "zebra" / "empty.jpg", picture(0, 0, (100, 100)))
-    monkeypatch.setattr(render, "MAX_PIXELS", 9999)
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 9999)
     with pytest.raises(StreamsError, match=r"empty\.jpg is past the limit"):
         build(tree)
 

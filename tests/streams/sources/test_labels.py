@@ -91,7 +91,7 @@ def test_two_classes_with_one_name_stay_two(build, tmp_path):
 
 
 def test_two_swapped_names_among_a_hundred_are_followed(tmp_path):
-    names = list(streams.Settings(dataset="cifar100_c").record.classes)
+    names = list(streams.Settings(dataset="cifar100_c").definition.classes)
     names[3], names[7] = names[7], names[3]
     images, labels = arrays(100, 2, (32, 32))
     np.savez(tmp_path / "s.npz", images=images, labels=labels, classes=names)

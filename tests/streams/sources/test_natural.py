@@ -11,7 +11,7 @@ from PIL import Image
 import streams
 from streams import StreamsError
 from streams.datasets import BUILT_IN
-from streams.plan.settings import SCENARIOS
+from streams.plan.scenarios import SCENARIOS
 from tests.samples import hashes, picture, save
 from tests.shared import SHARED, needs_shared
 
@@ -124,11 +124,11 @@ def test_a_table_with_a_domain_column(build, tmp_path):
 
 
 def test_imagenet_r_numbered_from_0_to_199_and_classes_that_it_lacks(build, tmp_path):
-    record, labels = BUILT_IN["imagenet_r"], np.arange(200).repeat(2)[1:]
+    dataset, labels = BUILT_IN["imagenet_r"], np.arange(200).repeat(2)[1:]
     np.savez(tmp_path / "r.npz", images=np.broadcast_to(labels[:, None, None], (399, 8, 8)).astype("u1"), labels=labels)
     benchmark = build("imagenet_r", tmp_path / "r.npz", cir=0.01, length=4)
     for image, label in benchmark.holdout("rendition"):
-        assert benchmark.classes[label] == record.subset[image.getpixel((0, 0))[0]]
+        assert benchmark.classes[label] == dataset.subset[image.getpixel((0, 0))[0]]
     assert (benchmark.class_names[1], benchmark.default_model) == ("goldfish", "resnet50")
     with pytest.raises(StreamsError, match="not among the 200 of ImageNet-R"):
         build("imagenet_r", write(tmp_path / "source", "imagenet_sketch") / "sketch")
@@ -137,8 +137,8 @@ def test_imagenet_r_numbered_from_0_to_199_and_classes_that_it_lacks(build, tmp_
 @needs_shared
 def test_the_subsets_are_the_published_ones():
     for dataset, golden in json.loads((SHARED / "golden" / "imagenet_subsets.json").read_bytes()).items():
-        record = BUILT_IN[dataset]
-        assert [record.classes.index(wnid) for wnid in record.subset] == golden["indices"]
+        dataset = BUILT_IN[dataset]
+        assert [dataset.classes.index(wnid) for wnid in dataset.subset] == golden["indices"]
 
 
 def test_an_archive_in_the_data_directory_is_read_in_place(build, tmp_path, data_directory):

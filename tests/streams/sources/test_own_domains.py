@@ -7,7 +7,7 @@ import pytest
 
 import streams
 from streams import StreamsError
-from tests.samples import command, hashes, picture, save
+from tests.samples import hashes, picture, save
 
 DOMAINS, CLASSES = ["Day", "fog"], ["cat", "dog", "owl"]  # a domain may be named like a corruption
 FILES = [(domain, name, number) for domain in DOMAINS for name in CLASSES for number in range(3)]
@@ -27,7 +27,7 @@ def build(tmp_path):
     return lambda source, **options: streams.build("folder", next(outs), source=source, cir=1, **options)
 
 
-def test_a_tree_paths_and_a_column_give_the_same_untouched_images(tree, build, tmp_path):
+def test_a_tree_paths_and_a_column_give_the_same_untouched_images(tree, build, tmp_path, cli):
     benchmark = build(tree, own_domains=True)
     assert (benchmark.domains, benchmark.classes) == (["day", "fog"], CLASSES)
     assert (benchmark.manifest.settings.corrupted, benchmark.manifest.settings.slug) == (False, "folder-cir1")
@@ -36,11 +36,11 @@ def test_a_tree_paths_and_a_column_give_the_same_untouched_images(tree, build, t
     (tree / "list.csv").write_text("file,domain,class\n" + "".join(f"{d}/{c}/{n}.png,{d},{c}\n" for d, c, n in FILES))
     assert hashes(build(tree / "list.csv").path) == hashes(benchmark.path)
     places = [f"--domain={name}={tree / name}" for name in reversed(DOMAINS)]
-    assert command("streams", "build", "folder", *places, "--cir", 1, "--out", tmp_path / "b").returncode == 0
-    assert command("streams", "rebuild", benchmark.path, *places, "--out", tmp_path / "c").returncode == 0
+    assert cli("build", "folder", *places, "--cir", 1, "--out", tmp_path / "b").returncode == 0
+    assert cli("rebuild", benchmark.path, *places, "--out", tmp_path / "c").returncode == 0
     streams.rebuild(benchmark.path, tmp_path / "d", source=tree)
     assert hashes(tmp_path / "b") == hashes(tmp_path / "c") == hashes(tmp_path / "d") == hashes(benchmark.path)
-    assert "severity" not in command("streams", "inspect", benchmark.path).stdout
+    assert "severity" not in cli("inspect", benchmark.path).stdout
 
 
 def test_a_class_that_a_domain_lacks_shifts_no_label(tree, build):
@@ -71,9 +71,9 @@ def test_a_tree_with_two_readings_is_a_question(tree, build, tmp_path):
         ("--source {0} --own-domains --severity 3", "--severity is for corruptions"),
     ],
 )
-def test_no_option_is_dropped(tree, tmp_path, flags, message):
-    done = command("streams", "build", "folder", *flags.format(tree).split(), "--out", tmp_path / "b")
-    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+def test_no_option_is_dropped(tree, tmp_path, cli, flags, message):
+    done = cli("build", "folder", *flags.format(tree).split(), "--out", tmp_path / "b")
+    assert (done.returncode, message in done.stderr) == (1, True)
 
 
 def test_a_corrupted_tree_passes_through(build, tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -181,16 +182,25 @@ def test_tables(build, tmp_path):
         build(table(tmp_path / "lone" / "train-00000-of-00001.parquet").parent)
 
 
-def test_domains_and_corruptions(build, tmp_path):
-    for at, template in enumerate(["{split}/day/{name}/{n}.png", "day/{split}/{name}/{n}.png"]):
-        root = tree(tmp_path / str(at), template)
-        (tmp_path / "own.py").write_text("import streams\nD = streams.Dataset('own', domains=['day'])")
-        assert taken(build(root, own_domains=True, domains=None)) == EXPECTED
-        assert {pixels for pixels, _ in taken(build(root, f"{tmp_path}/own.py:D", domains=None))} == dict(
-            EXPECTED
-        ).keys()
-    corrupted = build(tree(tmp_path / "c", "{split}/fog/5/{name}/{n}.png"), domains=["fog"])
-    assert {pixels for pixels, _ in taken(corrupted)} == dict(EXPECTED).keys()
+@pytest.mark.parametrize("template", ["{split}/day/{name}/{n}.png", "day/{split}/{name}/{n}.png"])
+def test_domains(build, tmp_path, template):
+    root = tree(tmp_path / "source", template)
+    (tmp_path / "own.py").write_text("import streams\nD = streams.Dataset('own', domains=['day'])")
+    assert taken(build(root, own_domains=True, domains=None)) == EXPECTED
+    for source in (root, shutil.make_archive(tmp_path / "packed", "zip", root)):
+        assert taken(build(source, f"{tmp_path}/own.py:D", domains=None)) == EXPECTED
+
+
+@pytest.mark.parametrize("template", ["{split}/fog/5/{name}/{n}.png", "fog/5/{split}/{name}/{n}.png"])
+def test_corruptions(build, tmp_path, template):
+    assert taken(build(tree(tmp_path / "source", template), domains=["fog"])) == EXPECTED
+
+
+@pytest.mark.parametrize("heading", ["split", "domain"])
+def test_training_labels_that_count_from_one_are_shifted_once(build, tmp_path, heading):
+    rows = [f"{n}.png,{3 - label},{split}" for n, label, split in ROWS]  # only the training split has label 3
+    file = write(tree(tmp_path / "source", "{n}.png") / "labels.csv", [f"path,label,{heading}", *rows])
+    assert build(file, first_label=1).classes == ["0", "1", "2"]
 
 
 def test_training_images_are_taken_only_when_asked_for_and_the_benchmark_says_so(build, tmp_path):
@@ -276,7 +286,7 @@ def test_no_option_is_accepted_and_ignored(build, tmp_path, form):
         ("arrays=list, domains=['day']", "arrays stand in"),
     ],
 )
-def test_nor_is_a_field_of_a_record(build, tmp_path, fields, message):
+def test_nor_is_a_field_of_a_dataset(build, tmp_path, fields, message):
     (tmp_path / "own.py").write_text(f"import streams\nD = streams.Dataset('own', {fields})")
     with pytest.raises(StreamsError, match=message):
         build(tree(tmp_path / "released", "fog/5/{name}/{n}.png"), f"{tmp_path}/own.py:D", domains=["fog"])

@@ -1,0 +1,57 @@
+"""What scenarios and protocols share: each is one class, from which its flags, help and checks follow."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Optional, TypeVar
+
+from pydantic import BaseModel, Field, create_model
+
+if TYPE_CHECKING:
+    from streams.plan.settings import Settings
+
+
+class Choice(BaseModel):
+    """A subclass's docstring is its help, and its fields are settings that go with it alone."""
+
+    name: ClassVar[str]
+
+    @property
+    def since(self) -> int:
+        """The first format version that can store it."""
+        return 1
+
+    def check(self, settings: "Settings") -> None:
+        """Raise a ValueError if the other settings do not go with it."""
+
+
+Kind = TypeVar("Kind", bound=Choice)
+
+
+def chosen(flag: str, kinds: Mapping[str, type[Kind]], settings: "Settings") -> Kind:
+    """The one that the settings name, with its options. The option of another is refused."""
+    kind = kinds[getattr(settings, flag)]
+    given = {option: value for option, value in settings if value is not None}
+    for option, takers in _takers(kinds.values()).items():
+        if option in given and kind not in takers:
+            raise ValueError(f"--{option.replace('_', '-')} needs --{flag} {' or '.join(t.name for t in takers)}")
+    return kind(**{option: given[option] for option in kind.model_fields if option in given})
+
+
+def options_of(kinds: Iterable[type[Choice]]) -> type[BaseModel]:
+    """A model with a field for each of their options, which is None unless it is given."""
+    fields: dict[str, Any] = {}
+    for option, takers in _takers(kinds).items():
+        sentences = []
+        for kind in takers:
+            field = kind.model_fields[option]
+            default = "" if field.default is None else f" [default: {field.default}]"
+            sentences.append(f"For {kind.name}: {field.description}{default}")
+        fields[option] = Optional[field.annotation], Field(None, description=" ".join(sentences))
+    return create_model("Options", **fields)
+
+
+def _takers(kinds: Iterable[type[Choice]]) -> dict[str, list[type[Choice]]]:
+    takers: dict[str, list[type[Choice]]] = {}
+    for kind in kinds:
+        for option in kind.model_fields:
+            takers.setdefault(option, []).append(kind)
+    return takers

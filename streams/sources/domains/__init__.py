@@ -1,0 +1,1 @@
+"""A dataset's domains: finding or downloading the images of each, and making one `Source` of them."""

@@ -1,0 +1,126 @@
+"""Image datasets on the Hub or in Parquet, through `datasets`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from boltons.iterutils import bucketize
+
+from streams.errors import StreamsError, require, some
+from streams.sources.forms.request import Request
+from streams.sources.labels.listing import Listing
+from streams.sources.labels.splits import TRAIN, column_marks, is_split, kind_of
+from streams.sources.pictures import Picture
+
+_LABEL_COLUMNS = ["fine_label", "label", "labels", "cls", "class", "target"]
+_UNMARKED = "data"
+
+
+def parquet_files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path] if path.suffix.lower() == ".parquet" else []
+    deeper = (file for folder in path.glob("*/*/") if is_split(folder.name) for file in folder.glob("*.parquet"))
+    return sorted([*path.glob("*.parquet"), *path.glob("*/*.parquet"), *deeper])
+
+
+def hub_repository(location: str) -> tuple[str, str | None]:
+    repo, _, revision = location.removeprefix("hf://").removeprefix("datasets/").strip("/").partition("@")
+    return repo, revision or None
+
+
+def list_table(location: str, request: Request) -> Listing:
+    datasets = require("datasets", "datasets")
+    try:
+        table, lone_split = _load(datasets, location, request)
+    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+        raise StreamsError(f"Cannot load {location}: {str(error).splitlines()[0]}") from None
+    features = table.features
+    images = [name for name, kind in features.items() if _holds_images(datasets, kind)]
+    label = next((name for name in _LABEL_COLUMNS if name in features), None)
+    if len(images) != 1 or label is None:
+        raise StreamsError(f"{location} has columns {some(features, 8)}. It needs one of images, and one named label.")
+    column = table.data.column(images[0])
+    cells = table.data.column(label).to_pylist()
+    all_labels: list[Any] = [cell if isinstance(cell, int | str) and cell != -1 else None for cell in cells]
+    structured = column.type.num_fields > 0
+    all_paths = [path for chunk in column.chunks for path in chunk.field("path").to_pylist()] if structured else []
+
+    plain = [name for name, kind in features.items() if isinstance(kind, datasets.Value | datasets.ClassLabel)]
+    columns = [(name, _words(table, name)) for name in plain if name not in (*images, *_LABEL_COLUMNS, "domain")]
+    marks = _marks(column_marks(columns, location), all_paths, lone_split, request)
+    rows = request.splits.rows(marks, location, all_labels) if marks else range(len(all_labels))
+    labels, paths = [all_labels[row] for row in rows], [all_paths[row] for row in rows if all_paths]
+    if None in labels:
+        raise StreamsError(
+            f"Row {rows[labels.index(None)]} of {location} has no usable label. Choose a labelled --split."
+        )
+    by_row = request.dataset.released == "arrays"  # CIFAR-C has nothing else to name an image by
+    named = not by_row and paths and all(paths) and len(set(zip(paths, labels, strict=True))) == len(paths)
+
+    def picture(at: int) -> Picture:
+        cell = column[rows[at]].as_py() or {"bytes": b"", "path": None}
+        data = cell if isinstance(cell, bytes) else cell["bytes"] or (Path(cell["path"]) if cell["path"] else b"")
+        return Picture(f"row {rows[at]} of {location}", data)
+
+    names = paths if named else [str(row) for row in range(len(labels))]
+    listing = Listing(names, labels, picture, getattr(features[label], "names", None))
+    if "domain" not in features:
+        return listing
+    domains = _words(table, "domain")
+    return listing._replace(domains=[domains[row] for row in rows])
+
+
+def _marks(
+    by_column: Sequence[str] | None, paths: list[str | None], lone_split: str | None, request: Request
+) -> Sequence[str | None] | None:
+    """Each row's split, unless the choice among files has settled it. The Hub calls any undivided table train."""
+    if by_column and (lone_split or len(set(by_column)) > 1):
+        return by_column
+    if not lone_split:
+        return None
+    by_path = request.splits.path_marks([path or "" for path in paths])
+    if by_path and (not kind_of(lone_split) or (kind_of(lone_split) == TRAIN and len(set(by_path)) > 1)):
+        return by_path
+    if (path := request.path) and path.is_file():
+        request.splits.named(lone_split)
+    elif lone_split != _UNMARKED:
+        request.splits.choose([lone_split], request.location)
+    return None
+
+
+def _words(table: Any, name: str) -> list[str]:
+    names = dict(enumerate(getattr(table.features[name], "names", ())))
+    return ["" if value is None else str(names.get(value, value)) for value in table.data.column(name).to_pylist()]
+
+
+def _holds_images(datasets: Any, kind: Any) -> bool:
+    binary = getattr(kind, "dtype", None) in ("binary", "large_binary")
+    return binary or isinstance(kind, datasets.Image) or (isinstance(kind, dict) and set(kind) == {"bytes", "path"})
+
+
+def _load(datasets: Any, location: str, request: Request) -> tuple[Any, str | None]:
+    """The table, and the name of its files' split if there was no other to choose."""
+    if path := request.path:
+        request.read.add(path)
+        available = bucketize(parquet_files(path), lambda file: _split_of(file, path, request.splits.asked), str)
+        arguments: dict[str, str | None] = {"path": "parquet"}
+    else:
+        repo, revision = hub_repository(location)
+        builder = datasets.load_dataset_builder(repo, revision=revision)
+        available = {str(name): list(files) for name, files in builder.config.data_files.items()}
+        arguments = {"path": repo, "revision": revision}
+    chosen = sorted(request.splits.choose(available, location) if len(available) > 1 else available)
+    # Naming the files keeps `datasets` from downloading every other split too.
+    split = "test" if path else chosen[0]
+    files = {split: [file for name in chosen for file in available[name]]}
+    table = datasets.load_dataset(**arguments, data_files=files, split=split, verification_mode="no_checks")
+    return table, chosen[0] if len(available) == 1 else None
+
+
+def _split_of(file: Path, root: Path, asked: str | None) -> str:
+    """As in test-00000-of-00002.parquet, cifar_test_0.parquet and test/0000.parquet."""
+    first = file.stem.split("-")[0]
+    names = [re.sub(r"([-_.]?(\d+|of|part|shard))+$", "", first if kind_of(first) else file.stem)]
+    names += [file.parent.name] if root in file.parent.parents or is_split(file.parent.name) else []
+    return next((name for name in (first, *names) if name == asked), next(filter(kind_of, names), _UNMARKED))
