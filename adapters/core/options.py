@@ -12,7 +12,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     field_validator,
-    model_serializer,
     model_validator,
 )
 
@@ -20,30 +19,32 @@ Family = Literal["imagenet", "cifar", "domainnet"]
 TopLayers = NonNegativeInt | Literal["named"] | None  # see `Learner.lower_affines`
 SavedFile = Annotated[Path | None, Field(exclude=True)]  # a run's key has its contents, not its path
 
-ADJUSTMENT_KEYS = ("tau", "alpha", "warmup", "prior")
 BATCH_SIZES: dict[Family, int] = {"imagenet": 64, "cifar": 200, "domainnet": 128}
 
 
-class Options(BaseModel):
+class OptionGroup(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    precision: Literal["fp32", "bf16"] = "fp32"
-    compile: bool = False
-    seed: int = 0
-    family: Family | None = None  # whose published settings to follow; by default, judged from the input
-    batch_size: int | None = Field(None, ge=1)  # by default, that of the first batch
 
-    # How the work is done, which docs/speed.md explains. They do not tell one method's results from another's
-    save_memory: bool | None = Field(None, exclude=True)  # by default, on a CPU only
-    shortcuts: bool = Field(True, exclude=True)
-    cuda_graph: bool = Field(False, exclude=True)
+class Options(OptionGroup):
+    precision: Literal["fp32", "bf16"] = Field("fp32", description="fp32, or bf16 for the model's passes.")
+    compile: bool = Field(False, description="Whether to use torch.compile.")
+    seed: int = Field(0, description="For the method's and the model's random draws.")
+    family: Family | None = Field(None, description="Whose published settings to follow.")
+    batch_size: int | None = Field(None, ge=1, description="The usual one; by default, the first batch's.")
+    cir: float | None = Field(None, exclude=True, description="The share of classes in the stream.")
+
+    # How the work is done (docs/explanation/speed.md). They do not tell one method's results from another's
+    save_memory: bool | None = Field(None, exclude=True, description="Keep less for gradients; by default, on a CPU.")
+    shortcuts: bool = Field(True, exclude=True, description="Let a run spare passes that change no result.")
+    cuda_graph: bool = Field(False, exclude=True, description="Launch each step as one CUDA graph.")
 
     # What cannot be found out by running the model
-    head_name: str | None = None
-    logits_at: int | str | None = None
-    input_mean: tuple[float, ...] | None = None  # if the caller has normalised the images
-    input_std: tuple[PositiveFloat, ...] | None = None
-    kept_outputs: tuple[int, ...] | None = Field(None, exclude=True)  # a result records them on their own
+    head_name: str | None = Field(None, description="The module that turns features into logits.")
+    logits_at: int | str | None = Field(None, description="The logits' place in a tuple or dictionary.")
+    input_mean: tuple[float, ...] | None = Field(None, description="If you have normalised the images.")
+    input_std: tuple[PositiveFloat, ...] | None = Field(None, description="The same.")
+    kept_outputs: tuple[int, ...] | None = Field(None, exclude=True, description="The outputs to use, if not all.")
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:
@@ -52,54 +53,12 @@ class Options(BaseModel):
         return self
 
 
-class PanSettings(BaseModel):
-    model_config = Options.model_config
-
-    window: int = Field(default=512, ge=1)  # how many images the running statistics reach back
-    probe_depth: float = Field(default=0.4, ge=0, le=1)  # the probe has stored statistics beyond it
-    feedback: float = Field(default=2.0, ge=0)  # the weight of pan's own outputs in the prior, beside the probe's 1
-    gate: bool = True  # whether a stream that looks balanced is left unadjusted
-    anchor: float = Field(default=0.25, ge=0, le=1)  # the share of stored statistics that deep layers always have
-    overshoot: float = Field(
-        default=0.5, ge=0
-    )  # without class statistics, how far the last mean goes past the stored one
-
-
 class LearnerOptions(Options):
-    optimizer: Literal["sgd", "adam"] = "sgd"
-    lr: float = Field(2.5e-4, ge=0)
-    momentum: float = Field(0.9, ge=0, lt=1)
-    nesterov: bool = False
-
-    logit_adjustment: bool = False
-    tau: float = Field(1.0, ge=0)
-    alpha: float = Field(0.1, ge=0, lt=1)
-    warmup: int = Field(0, ge=0)
-    prior: Literal["prediction", "softmax", "oracle"] = "prediction"
-    variant: Literal["ours", "authors"] = "ours"  # whose logit adjustment and optimiser; docs/protocol.md compares them
-
-    pan: bool = False  # prior-adjusted statistics, in place of the method's own
-    class_statistics: SavedFile = None
-    pan_settings: PanSettings = Field(PanSettings(), exclude=True)  # given and shown one by one, as for pan itself
-
-    @model_validator(mode="before")
-    @classmethod
-    def _gather_pans(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """A method's own option of the same name stays its own."""
-        pans = {name: given[name] for name in PanSettings.model_fields if name in given.keys() - cls.model_fields}
-        return {name: given[name] for name in given if name not in pans} | ({"pan_settings": pans} if pans else {})
-
-    @model_serializer(mode="wrap")
-    def _spread_pans(self, dump: Any) -> dict[str, Any]:
-        own = dump(self)
-        return own | {name: value for name, value in self.pan_settings if self.pan and name not in own}
-
-    @model_validator(mode="after")
-    def _only_with_pan(self) -> Self:
-        given = [*self.pan_settings.model_fields_set, *(["class_statistics"] if self.class_statistics else [])]
-        if given and not self.pan:
-            raise ValueError(f"{min(given)} is for pan, so give pan=true as well")
-        return self
+    optimizer: Literal["sgd", "adam"] = Field("sgd", description="sgd or adam.")
+    lr: float = Field(2.5e-4, ge=0, description="The learning rate.")
+    momentum: float = Field(0.9, ge=0, lt=1, description="That of SGD.")
+    nesterov: bool = Field(False, description="Whether that momentum is Nesterov's.")
+    variant: Literal["ours", "authors"] = Field("ours", description="`authors` follows the code of Weerasinghe et al.")
 
     @field_validator("optimizer", mode="before")
     @classmethod
@@ -114,14 +73,7 @@ class Setting:
     classes: int
     batch_size: int
     cir: float | None
-    authors: bool = False  # whether to follow the code of the logit adjustment paper
-
-    @property
-    def warmup(self) -> int:
-        """The paper's number of steps before logit adjustment begins. Its authors' scripts have none."""
-        if self.authors:
-            return 0
-        return 300 if (self.cir or 0) > 0.1 else 100 if self.transformer else 0
+    authors: bool = False  # whether the variant is theirs
 
     @property
     def e0(self) -> float:

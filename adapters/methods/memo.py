@@ -17,8 +17,8 @@ from adapters.parts.views import augmix_views
 
 class Memo(Learner):
     class Options(LearnerOptions):
-        n_views: int = Field(64, ge=1)
-        batch_share: float = Field(0.1, ge=0, le=1)  # of the statistics
+        n_views: int = Field(64, ge=1, description="The number of augmented views.")
+        batch_share: float = Field(0.1, ge=0, le=1, description="The views' share of the statistics.")
 
     needs = ("pixels",)
     batch_statistics = False
@@ -33,7 +33,7 @@ class Memo(Learner):
         self.network.normalise_with(_OfOneImage(self.options.batch_share), where=lambda layer: not layer.flat)
 
     def adapt(self, images: Tensor) -> Tensor:
-        if self.adjustment:  # the prior comes from the whole batch, before any step
+        if self.is_adjusted:  # the prior comes from the whole batch, before any step
             with torch.no_grad():
                 self.adjust(torch.cat([self.network(image[None]) for image in images]))
         self.count_update()

@@ -7,10 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.inputs import Source
 from adapters.core.learner import Learner
 from adapters.core.network import Network
 from adapters.core.options import LearnerOptions, Setting
+from adapters.core.part import Batches
 from adapters.parts import (
     BalancedBank,
     Running,
@@ -25,12 +25,12 @@ from adapters.parts.prototypes import class_means, require_source
 
 class Petta(Learner):
     class Options(LearnerOptions):
-        memory_size: int = Field(64, ge=1)
-        statistics_momentum: float = Field(0.05, ge=0, le=1)
-        teacher_rate: float = Field(0.001, ge=0, le=1)
-        regulariser_weight: float = Field(10, ge=0)
-        anchor_weight: float = Field(1, ge=0)
-        loss: Literal["cross_entropy", "symmetric"] = "cross_entropy"
+        memory_size: int = Field(64, ge=1, description="How many images are remembered.")
+        statistics_momentum: float = Field(0.05, ge=0, le=1, description="A batch's share of the statistics.")
+        teacher_rate: float = Field(0.001, ge=0, le=1, description="The teacher's rate without drift.")
+        regulariser_weight: float = Field(10, ge=0, description="The pull towards the source's weights.")
+        anchor_weight: float = Field(1, ge=0, description="The pull towards the source's outputs.")
+        loss: Literal["cross_entropy", "symmetric"] = Field("cross_entropy", description="What is minimised.")
 
     needs = ("features", "pixels", "source images")
     batch_statistics, calibration_images = False, 10_000
@@ -53,7 +53,7 @@ class Petta(Learner):
         self.keep(calibrated=torch.tensor(False, device="cpu"))
 
     @torch.no_grad()
-    def study(self, batches: Source) -> None:
+    def study(self, batches: Batches) -> None:
         logits, features = map(torch.cat, zip(*(self.anchor.with_features(x) for x, _ in batches), strict=True))
         self.source_mean, counts = class_means(features, labels := logits.argmax(1), self.classes)
         squares, _ = class_means((features - self.source_mean[labels]).square(), labels, self.classes)

@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-from adapters.core.inputs import Source
+from adapters.core.part import Batches
 from adapters.methods.santa import Contrasting
 from adapters.models.layers import weights_and_biases
 from adapters.parts import Teacher, symmetric_cross_entropy
@@ -15,9 +15,9 @@ from adapters.parts.prototypes import require_source
 
 class Rmt(Contrasting):
     class Options(Contrasting.Options):
-        teacher_momentum: float = Field(0.999, ge=0, le=1)
-        replay_weight: float = Field(1, ge=0)
-        warmup_images: int = Field(50_000, ge=0)
+        teacher_momentum: float = Field(0.999, ge=0, le=1, description="The share of itself that the teacher keeps.")
+        replay_weight: float = Field(1, ge=0, description="That of the loss on source images.")
+        warmup_images: int = Field(50_000, ge=0, description="The source images to train on first.")
 
     def trainable(self) -> list[nn.Parameter]:
         return weights_and_biases(self.model)
@@ -25,10 +25,10 @@ class Rmt(Contrasting):
     def start(self) -> None:
         super().start()
         self.teacher = self.add(Teacher(self.options.teacher_momentum))
-        self._source: Source = []  # as bytes. They are not state: calibrate before loading one
+        self._source: Batches = []  # as bytes. They are not state: calibrate before loading one
 
     @torch.enable_grad()
-    def study(self, batches: Source) -> None:
+    def study(self, batches: Batches) -> None:
         super().study(batches)
         self._source = [((255 * images).round().clamp(0, 255).byte(), labels) for images, labels in batches]
         for step in range(steps := self._warmup_steps):

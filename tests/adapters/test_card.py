@@ -6,6 +6,7 @@ import re
 import runpy
 from concurrent.futures import Future
 
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -13,6 +14,7 @@ from torch import nn
 
 import adapters
 from adapters import METHODS, AdaptersError
+from adapters.core.calibration import images_wanted
 from adapters.methods.tent import Tent
 from adapters.results.spec import RunSpec
 from adapters.runs import machine
@@ -58,7 +60,7 @@ def without_collector():
 def test_a_method_steps_saves_and_loads(cards, method, options):
     first, second, third = batches(3, size=2 if method == "memo" else 16).to(CARD)
     saver, loader = (create(method, device=CARD, model=states.model(), **options) for _ in range(2))
-    if saver.takes_source_images and "source images" not in saver.needs:
+    if images_wanted(saver.method) and "source images" not in saver.needs:
         saver.calibrate([(third, torch.arange(16) % 10)])
     saver(first), saver(second)
     state = saver.state_dict()
@@ -116,10 +118,11 @@ def short(tmp_path_factory):
 def test_a_run_scores_as_on_the_cpu(monkeypatch, run, short, tmp_path, settings):
     if "clean_images" in settings:
         settings = settings | {"clean_images": write_npz(tmp_path / "clean.npz", per_class=12)}
-    expected = run(short, **settings)
+    run(short, out=tmp_path / "cpu", **settings)
     with pretend_cards(monkeypatch) as cards:
-        result = run(short, device="cuda:1", **settings)
-    assert (result.all_acc, result.online_acc, result.pear) == (expected.all_acc, expected.online_acc, expected.pear)
+        result = run(short, device="cuda:1", out=tmp_path / "card", **settings)
+    on_card, on_cpu = (pd.read_parquet(tmp_path / name / "predictions.parquet") for name in ("card", "cpu"))
+    pd.testing.assert_frame_equal(on_card, on_cpu, rtol=0, atol=1e-3)
     assert (result.environment["device"], cards.current, cards.used) == ("Pretend card", 0, {1})
 
 
@@ -164,7 +167,7 @@ def test_a_worker_holds_one_budget_of_images_and_no_more(cards, tmp_path, as_a_w
 
 def test_every_method_fits_the_card_in_the_manual():
     """Working out a row takes seconds, so only the two largest are done again."""
-    manual = (ROOT / "docs" / "gpu.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/how-to/gpu.md").read_text(encoding="utf-8")
     spare = {name: float(left) for name, left in re.findall(r"^\| `(\w+)` \| [\d.]+ \| (\S+) \|$", manual, re.M)}
     assert spare.keys() == METHODS.keys()
     assert min(spare.values()) > 1
