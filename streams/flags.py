@@ -23,7 +23,8 @@ def with_flags(
     """Return a decorator that gives a typer command a flag for each field of `model`.
 
     The command receives the flags that were typed as `**keywords`, under the fields' names, and leaves defaults and
-    checks to the model. A field's `description` is its help. A boolean field is a switch, and a tuple may be repeated.
+    checks to the model. A field's `description` is its help, and its `examples` are listed as its choices. A boolean
+    field is a switch, and a tuple may be repeated.
 
     Args:
         model: The pydantic model whose fields become flags.
@@ -72,9 +73,10 @@ def _parameter(name: str, field: FieldInfo, flag: str) -> inspect.Parameter:
         flag = f"{flag}/--no-{flag[2:]}"
     elif isinstance(field.default, str | int | float):
         text += f" [default: {field.default}]"
-    choices = f"[{'|'.join(map(str, get_args(kind)))}]" if get_origin(kind) is Literal else None
+    choices = get_args(kind) if get_origin(kind) is Literal else field.examples
+    metavar = f"[{'|'.join(map(str, choices))}]" if choices else None
     word: Any = kind if kind in (bool, int, float, Path) else str  # the model reads the rest, and words the error
-    option = Option(flag, help=text.strip(), metavar=choices, show_default=False)
+    option = Option(flag, help=text.strip(), metavar=metavar, show_default=False)
     annotation = Annotated[(list[word] if repeated else word) | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 

@@ -134,7 +134,7 @@ class OnlineImbalance(Scenario):
     """Each class in turn is the likeliest, as in SAR's label shift."""
 
     name, balanced = "online_imbalance", False
-    imbalance: float = Field(500_000, ge=1, le=1e12, description="It is this many times as likely as any other.")
+    imbalance: float = Field(500_000, ge=1, le=1e12, description="One class is this many times as likely as another.")
 
     def order(self, stretch: Stretch) -> np.ndarray:
         split, visible, length, _, seed = stretch
@@ -163,7 +163,9 @@ class Rotating(Scenario):
     """The visible set moves on in equal phases, so that hidden classes come back."""
 
     name = "rotating"
-    phases: Optional[int] = Field(None, ge=1, le=10_000, description="By default they give every class a turn.")
+    phases: Optional[int] = Field(
+        None, ge=1, le=10_000, description="There are this many phases. By default every class has a turn."
+    )
 
     def visible_sets(self, ranking: list[int], count: int) -> list[list[int]]:
         starts = range(0, count * (self.phases or math.ceil(len(ranking) / count)), count)

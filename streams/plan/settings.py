@@ -61,18 +61,18 @@ class Settings(Options):
     """This share of each class is held out for scoring."""
     layout: Literal["sequence", "compact"] = "sequence"
     """A sequence stores every position, and a compact benchmark stores each image once."""
-    scenario: str = Paper.name
+    scenario: str = Field(Paper.name, examples=list(SCENARIOS))
     """The scenario decides the order of the stream. `streams list` describes each."""
     size: Optional[Side] = None
     """Your own images are resized and cropped to this side."""
-    protocol: str = Strict.name
+    protocol: str = Field(Strict.name, examples=list(PROTOCOLS))
     """The protocol decides which images are scored. `streams list` describes each."""
     class_set: Optional[SetName] = None
     """This named set of classes, such as dogs_100, is visible in place of a share."""
     select: Literal["random", "related", "authors"] = "random"
     """The share is drawn at random, from related classes, or from the authors' lists, which their protocol prefers."""
-    constants: Optional[str] = None
-    """The corruptions take these constants, which `streams list` shows. By default the dataset or size decides."""
+    constants: Optional[str] = Field(None, examples=list(CONSTANTS))
+    """The corruptions take these constants. By default the dataset or the size decides them."""
     own_domains: Optional[bool] = None
     """It says whether the top folders of your own source, or the values of its domain column, are domains."""
     base: Optional[Name] = None

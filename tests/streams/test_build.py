@@ -259,6 +259,7 @@ def test_a_scenarios_flags_and_help_follow_from_its_class(tmp_path, cli):
     assert streams.load(tmp_path / "b").manifest.settings.imbalance == 9
     helped, listed = (" ".join(cli(*words).stdout.split()) for words in (["build", "--help"], ["list"]))
     assert "For long_tailed: The largest count is this many times the smallest. [default: 100]" in helped
+    assert "|".join(SCENARIOS) in helped
     assert all(f"{name} {kind.__doc__}" in listed for name, kind in SCENARIOS.items())
 
 
