@@ -11,13 +11,8 @@ from streams import StreamsError
 from tests.samples import command, hashes, picture, save
 from tests.shared import ROOT
 
-<<<<<<< HEAD:tests/streams/test_own_datasets.py
-MANUAL = (ROOT / "docs" / "datasets.md").read_text("utf-8")
-DEFINITION = re.search(r"```python\n(# birds\.py.*?)```", MANUAL, re.DOTALL)[1]
-=======
 MANUAL = (ROOT / "docs/how-to/own-data.md").read_text("utf-8")
-RECORD = re.search(r"```python\n(# birds\.py.*?)```", MANUAL, re.DOTALL)[1]
->>>>>>> main:tests/streams/test_records.py
+DEFINITION = re.search(r"```python\n(# birds\.py.*?)```", MANUAL, re.DOTALL)[1]
 
 
 @pytest.fixture
