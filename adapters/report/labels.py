@@ -144,7 +144,7 @@ def _filled(many: list[Facts]) -> list[Facts]:
 def _headline(setting: Facts, result: Result) -> str:
     settings = result.benchmark.settings
     words = [
-        printable(settings.record.title or settings.record.name),
+        printable(settings.definition.title or settings.definition.name),
         settings.base,
         f"severity {settings.severity}" if settings.corrupted else "",
         f"CIR {setting['cir']:g}" if setting.get("cir") else "",

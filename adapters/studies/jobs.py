@@ -73,7 +73,7 @@ class Maker:
         options |= {"dataset": self.plugin(options["dataset"])} if "dataset" in options else {}
         implied: Table = {"layout": "compact", "seed": seed}
         if isinstance(sources := entry.get("source"), dict):  # one for each domain
-            own = not streams.Settings.parse(dataset=options.get("dataset")).record.domains
+            own = not streams.Settings.parse(dataset=options.get("dataset")).definition.domains
             implied |= {"own_domains": own or None, "domains": list(sources)}
         settings = streams.Settings.parse(**implied | options)
         check_switches(options, settings)
@@ -89,12 +89,12 @@ class Maker:
         if isinstance(sources := origin.get("source"), dict):  # building takes every domain it has a source for
             wanted = [settings.base] if settings.base else settings.domain_names
             origin["source"] = {name: path for name, path in sources.items() if self._domain(entry, name) in wanted}
-        for name in {settings.record.name, entry.get("dataset")} & self.overrides.sources.keys():
+        for name in {settings.definition.name, entry.get("dataset")} & self.overrides.sources.keys():
             origin["source"] = self.overrides.sources[str(name)]
         if self.overrides.smoke:
             settings, origin = _smoke_benchmark(settings), {}
         build = settings.model_dump(mode="json", exclude_none=True)
-        name = f"{settings.slug}-{digest(build | origin | {'dataset': settings.record.name})}"
+        name = f"{settings.slug}-{digest(build | origin | {'dataset': settings.definition.name})}"
         origin |= {key: self._paths(origin[key]) for key in ("source", "labels") if key in origin}
         return Stage(name, str((self.benchmarks / name).resolve()), build | origin)
 

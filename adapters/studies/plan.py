@@ -90,7 +90,7 @@ def _check_all_is_used(recipe: Recipe, cells: list[_Cell], maker: Maker) -> None
 def _datasets(recipe: Recipe, maker: Maker) -> list[str]:
     """As the recipe writes them, and by their plain names."""
     entries = [entry for table in recipe.benchmarks if "dataset" in table for entry in grid(subtable(table, "run")[0])]
-    return [name for entry in entries for name in (entry["dataset"], maker.settings(entry, 0).record.name)]
+    return [name for entry in entries for name in (entry["dataset"], maker.settings(entry, 0).definition.name)]
 
 
 def _check_used(table: Table, runs: list[Table], where: str) -> None:

@@ -120,7 +120,7 @@ def _validation_entry(maker: Maker, tune: Tune, entry: Table) -> tuple[Table, bo
     test = maker.settings(entry, 0)
     if not (domains := tune.domains or list(test.validation_domains)):
         raise AdaptersError(
-            f"{test.record.name} keeps no domains for validation. Name some in [tune], as domains = […]."
+            f"{test.definition.name} keeps no domains for validation. Name some in [tune], as domains = […]."
         )
     validation = entry | {"domains": domains} | ({"base": test.base} if test.base else {})
     tuned = maker.settings(validation, 0)

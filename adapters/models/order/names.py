@@ -16,7 +16,7 @@ _WNID = re.compile(r"n\d{8}(?!\d)[\s_,:-]*")
 
 @cache
 def imagenet() -> streams.Dataset:
-    return streams.Settings.parse(dataset="imagenet_c").record
+    return streams.Settings.parse(dataset="imagenet_c").definition
 
 
 def outputs_by_name(names: Sequence[str], where: str, classes: Sequence[str], words: Sequence[str]) -> list[int] | None:
