@@ -35,8 +35,8 @@ def setting_of(result: Result) -> Facts:
 
 def variant_of(run: Finished) -> Facts:
     """The method and all that it ran with. Options that had no effect, such as τ without LA, are left out."""
-    result = run.result
-    usual_points = None if result.benchmark.settings.protocol == "authors" else EVAL_POINTS
+    result, settings = run.result, run.result.benchmark.settings
+    usual_points = None if settings.chosen_protocol.scored_every(settings.definition) else EVAL_POINTS
     return {
         "method": result.method,
         "la": result.la,

@@ -151,7 +151,7 @@ def _headline(setting: Facts, result: Result) -> str:
         f"{len(settings.classes)} chosen classes" if settings.classes else "",
         settings.class_set or ("related classes" if settings.related else ""),
         settings.scenario if settings.scenario != "paper" else "",
-        "authors' protocol" if settings.protocol == "authors" else "",
+        "" if settings.chosen_protocol.holds_out else settings.chosen_protocol.title,
         model_name(result),
     ]
     return ", ".join(filter(None, words))

@@ -53,8 +53,9 @@ def caveats(rows: Sequence[Placed]) -> list[str]:
         )
     if idle := unique(str(comparison.rows[row]) for comparison, row in rows if row.never_adjusts):
         notes.append(f"LA never began for {'; '.join(idle)}{where}: the stream ends within its warm-up.")
-    if any(comparison.setting.get("protocol") == "authors" for comparison in comparisons):
-        notes.append("Under the authors' protocol the scored images include those of the stream.")
+    protocols = [comparison.first.benchmark.settings.chosen_protocol for comparison in comparisons]
+    for title in unique(protocol.title for protocol in protocols if not protocol.holds_out):
+        notes.append(f"Under the {title} the scored images include those of the stream.")
     if reasons := unique(reason for each in comparisons for reason in each.setting["nonstandard"]):
         notes.append(f"Non-standard images: {'; '.join(reasons)}.")
     if any(map(_may_mix_images, comparisons)):

@@ -110,7 +110,7 @@ class Row:
     def never_adjusts(self) -> bool:
         """LA is on, but every stream ends within its warm-up. Without resets the steps add up."""
         steps = [steps_of(domain) for domain in self.first.domains.values()]
-        continues = self.first.benchmark.settings.scenario in ("continual", "gradual")
+        continues = self.first.benchmark.settings.chosen_scenario.continual
         return self.parts.la and self.variant["warmup"] >= (sum(steps) if continues else max(steps))
 
     def estimate(self, metric: Metric, domain: str | None = None, among: Collection[Replicate] = ()) -> Estimate:

@@ -150,9 +150,9 @@ class Result(Scores):
         columns = {"AllAcc": "all_acc", "PeAR": "pear", "visible": "visible_acc", "hidden": "hidden_acc"}
         columns |= {"online": "online_acc", "updated": "updated"}
         remarks = [f"Non-standard images: {reason}." for reason in self.benchmark.nonstandard]
-        if self.benchmark.settings.protocol == "authors":
+        if not (protocol := self.benchmark.settings.chosen_protocol).holds_out:
             columns["unseen"] = "unstreamed_acc"
-            remarks.append("Under the authors' protocol stream images are scored too; 'unseen' is AllAcc without them.")
+            remarks.append(f"Under the {protocol.title} stream images are scored too; 'unseen' is AllAcc without them.")
         if self.holdout_parts > 1:
             columns = {"AllAcc": "all_acc", "±": "all_acc_bound"} | columns
             remarks.append(

@@ -193,7 +193,8 @@ def digest(words: object) -> str:
 def _smoke_benchmark(settings: streams.Settings) -> streams.Settings:
     """The recipe's ratio, severity and scenario on a few digits, which need no download."""
     kept = settings.model_dump(include={"severity", "seed", "scenario", "concentration", "imbalance"})
-    domains = ["gaussian_noise", "contrast"][: 1 + (settings.scenario in ("continual", "mixed"))]
+    scenario = settings.chosen_scenario
+    domains = ["gaussian_noise", "contrast"] if scenario.continual or scenario.joined else ["gaussian_noise"]
     return streams.Settings.parse(
         dataset="digits", cir=settings.cir, domains=domains, length=72, holdout=0.02, layout="compact", **kept
     )

@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -14,6 +15,7 @@ from streams.store.benchmark import Benchmark
 SIDE, FREQUENCIES = 32, 16
 NEIGHBOURS = 5
 LEAST_BAR, MOST_BAR = 0.3, 0.85
+SURE, SAME_SHADING = 0.6, 0.9  # a likeness that needs no second opinion, and the correlation that gives one
 
 # These change a thumbnail most, the worst last.
 _DISGUISES = ["gaussian_noise", "shot_noise", "speckle_noise", "impulse_noise", "spatter", "snow", "frost"]
@@ -35,26 +37,26 @@ class ScoredImages:
         self._size, self._fit = benchmark.manifest.image_size, benchmark.dataset.fit
         self.ids: list[str] = []
         self.is_grey, self.is_corrupted = True, False
-        sketches = []
+        views = []
         for domain in _plainest_domains(benchmark):
             holdout = benchmark.holdout(domain)
             self.ids += holdout.source_ids
             self.is_corrupted |= any(item.shift.severity for item in holdout._items)
-            sketches += [_sketch(image) for image, _ in holdout]
+            views += [_View.of(image) for image, _ in holdout]
             self.is_grey &= all(_is_grey(holdout.encoded(index)) for index in range(min(8, holdout.distinct)))
-        self._sketches = np.stack(sketches)
+        self._sketches, self._shadings = map(np.stack, zip(*views, strict=True))
         # Digits look far more alike than photos do, so the bar follows how alike the scored images are.
         sample = self._sketches[:: max(1, len(self.ids) // 256)]
         others = np.sort(sample @ self._sketches.T)[:, :-1]
         usual = np.quantile(_likeness(others), 0.95) if others.size else 0
         self.bar = float(np.clip(1.4 * usual, LEAST_BAR, MOST_BAR))
 
-    def _views(self, picture: Picture) -> list[np.ndarray]:
-        """Sketches of each part of it that the benchmark may hold, whether or not it was turned upright."""
+    def _views(self, picture: Picture) -> list["_View"]:
+        """One of each part of it that the benchmark may hold, whether or not it was turned upright."""
         with picture.open() as opened:
             turned = opened.getexif().get(ExifTags.Base.Orientation, 1) != 1
             images = [to_rgb(opened, upright)[0] for upright in ((False, True) if turned else (False,))]
-        return [_sketch(image, share) for image in images for share in self._shares(*image.size)]
+        return [_View.of(image, share) for image in images for share in self._shares(*image.size)]
 
     def _shares(self, width: int, height: int) -> list[tuple[float, float]]:
         shares = [(1.0, 1.0)]
@@ -68,8 +70,12 @@ class ScoredImages:
 
     def match(self, pictures: Sequence[Picture]) -> list[Match]:
         views = list(map(self._views, pictures))
-        cosines = np.concatenate(views) @ self._sketches.T
+        sketches, shadings = map(np.stack, zip(*chain(*views), strict=True))
+        cosines = sketches @ self._sketches.T
         nearest, likeness = cosines.argmax(1), _likeness(cosines)
+        if not self.is_corrupted:  # two objects can share an outline by chance, but a copy shares its shading too
+            is_shaded_alike = (shadings * self._shadings[nearest]).sum(1) > SAME_SHADING
+            likeness = np.where(is_shaded_alike | (likeness > SURE), likeness, 0)
         parts = np.split(np.arange(len(cosines)), np.cumsum([len(each) for each in views])[:-1])
         best = (rows[likeness[rows].argmax()] for rows in parts)
         return [Match(self.ids[nearest[row]], float(likeness[row])) for row in best]
@@ -92,11 +98,24 @@ def _is_grey(encoded: bytes) -> bool:
     return Image.open(io.BytesIO(encoded)).mode == "L"
 
 
-def _sketch(image: Image.Image, share: tuple[float, float] = (1, 1)) -> np.ndarray:
-    """A unit vector of the centre's cosine transform. It ignores brightness and contrast."""
-    left, top = (side * (1 - part) / 2 for side, part in zip(image.size, share, strict=True))
-    box = left, top, image.width - left, image.height - top
-    pixels = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box))
+class _View(NamedTuple):
+    """Two unit vectors for the centre of an image. Both ignore brightness and contrast."""
+
+    sketch: np.ndarray
+    shading: np.ndarray
+
+    @classmethod
+    def of(cls, image: Image.Image, share: tuple[float, float] = (1, 1)) -> Self:
+        left, top = (side * (1 - part) / 2 for side, part in zip(image.size, share, strict=True))
+        small = image.resize(
+            (SIDE, SIDE), Image.Resampling.BILINEAR, (left, top, image.width - left, image.height - top)
+        )
+        greys = np.asarray(small.convert("L").reduce(2), np.float32).ravel()
+        return cls(_sketch(np.asarray(small)), (greys - greys.mean()) / (np.linalg.norm(greys - greys.mean()) + 1e-6))
+
+
+def _sketch(pixels: np.ndarray) -> np.ndarray:
+    """The cosine transform, which shows outlines."""
     waves = (_COSINES @ (pixels @ _CHANNELS.T).transpose(2, 0, 1) @ _COSINES.T * _WEIGHTS).ravel().round(3)
     if not waves.any():  # a flat image has only its colour
         waves = np.random.default_rng(pixels[0, 0].tolist()).standard_normal(waves.size)

@@ -107,3 +107,17 @@ def test_the_source_digest_ignores_the_seed_but_not_the_source(tmp_path, trainin
     first, second = (small_benchmark(tmp_path, str(seed), domains=["clean"], seed=seed) for seed in (0, 1))
     other = streams.build("folder", tmp_path / "other", source=training, domains=["clean"])
     assert first.source_digest == second.source_digest != other.source_digest
+
+
+@needs_shared
+def test_lookalikes_stay_and_rough_copies_go(tmp_path):
+    with np.load(SHARED / "data" / "cifar100_test.npz") as test:
+        np.savez(tmp_path / "test.npz", images=test["images"][:1000], labels=test["labels"][:1000])
+    benchmark = streams.build("folder", tmp_path / "b", source=tmp_path / "test.npz", domains=["clean"], length=128)
+    for number, pixels in enumerate(benchmark.holdout("clean").decode()):
+        save(tmp_path / "copies" / f"{number}.jpg", pixels, quality=50)
+    with np.load(SHARED / "data" / "cifar100_train_sample.npz") as train:
+        for number, pixels in enumerate(others := train["images"][:1000]):
+            save(tmp_path / "copies" / f"other{number}.png", pixels)
+    taken = streams.clean_images(benchmark, tmp_path / "copies", 2000)
+    assert {image.tobytes() for image in taken} == {image.tobytes() for image in others}

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -22,6 +23,7 @@ _LABEL_HEADERS += [noun + ending for noun in _NOUNS for ending in _ENDINGS if no
 _NUMBER = re.compile(r"[-+]?[0-9]{1,18}([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?")
 MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?", "-"}
 _BOXES = re.compile(r"(?<=[\s,]n\d{8})(\s+\d+){4}(\s+n\d{8}(\s+\d+){4})*\s*$")  # after a wnid: Kaggle, Tiny-ImageNet
+_QUOTED_CELL = re.compile(r'(?<![^,;|\t\n])"(?:[^"]++|"")*+"(?![^,;|\t\n])')
 _WORDS = "words"  # as a delimiter: any white space, which only a header can vouch for
 
 _SAMPLED_ROWS = 64
@@ -92,7 +94,8 @@ def read_lines(file: Path) -> list[tuple[int, str]]:
         content = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise StreamsError(f"{file} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).") from None
-    lines = enumerate(content.split("\n"), 1)
+    rows = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", "\v"), content).split("\n")  # a cell may span lines
+    lines = zip(accumulate((1 + row.count("\v") for row in rows), initial=1), rows, strict=False)
     return [(number, line) for number, line in lines if line.strip() and not re.match(r"#( |$)", line)]
 
 

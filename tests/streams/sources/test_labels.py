@@ -48,6 +48,13 @@ def test_numbers_are_the_labels(build, header, template):
     assert levels(build(header, template)) == {1: 1, 2: 2, 10: 10}
 
 
+def test_a_quoted_cell_may_span_lines(build):
+    header, row = "note,path,label,remark", '"seen\n\n# twice, ""once"" late",{row}.png,{number},"a\nb"'
+    assert build(header, row).fingerprint == build("path,label", "{row}.png,{number}").fingerprint
+    with pytest.raises(StreamsError, match="Line 10 "):
+        build(header, row, odd={2: "x,2.png,10,y,surplus"})
+
+
 def test_labels_that_count_from_one(build, capsys):
     build("", "{row}.png {number}")
     assert "--first-label 1" in capsys.readouterr().err
