@@ -14,11 +14,11 @@ from typer.testing import CliRunner
 
 import adapters
 import adapters.cli
-import streams.cli
+import streams.cli.commands
 from adapters.parts import SWITCHED
 from adapters.results.metrics import METRICS
 
-APPS = {"streams": streams.cli.app, "adapters": adapters.cli.app}
+APPS = {"streams": streams.cli.commands.app, "adapters": adapters.cli.app}
 
 # Each column of defaults: the family, the number of classes, the batch size, and whether the model is a transformer.
 SETTINGS = {

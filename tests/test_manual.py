@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import adapters
 import adapters.cli
 import streams
-import streams.cli
+import streams.cli.commands
 from adapters import parts
 from adapters.results.result import Result
 from adapters.studies import sweep
@@ -24,7 +24,7 @@ from tests.adapters.tiny import MODEL
 from tests.samples import command, small_benchmark
 from tests.shared import ROOT
 
-APPS = {"streams": streams.cli.app, "adapters": adapters.cli.app}
+APPS = {"streams": streams.cli.commands.app, "adapters": adapters.cli.app}
 PEERS = "docs/how-to/other-codebases.md"
 DOMAIN = "gaussian_noise"
 

@@ -45,20 +45,15 @@ class Adapter(Component):
 
     def __init__(self, model: nn.Module, parts: Sequence[type[Part]] = (), **options: Any) -> None:
         self.model, self.steps, self.checks_inputs = model, 0, True
-        choices, added = Choices(self.Options, [*self.with_parts, *parts], options), []
+        self.assembly = Assembly(type(self), Choices(self.Options, [*self.with_parts, *parts], options))
+        self.options: Any = self.assembly.choices.options
         with torch.inference_mode(False):
             allow_gradients(model)
-        if self.batch_statistics or "BatchNorm" in self.needs or any("BatchNorm" in p.needs for p in choices.parts):
+        self.assembly.make_parts(model)
+        if self.batch_statistics or "BatchNorm" in self.needs:
             require_reachable_norms(model)
         if "BatchNorm" in self.needs and not batch_norms(model):
             caution(f"The model has no BatchNorm, so what {type(self).__name__} does with statistics has no effect.")
-        for part in choices.parts:
-            if "BatchNorm" in part.needs and not batch_norms(model):
-                caution(f"The model has no BatchNorm, so {part.name or part.__name__} has no effect.")
-            else:
-                added.append(choices.make(part))
-        self.options: Any = choices.options
-        self.assembly = Assembly(type(self), choices, added)
 
     # What a method overrides
 

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from adapters.core.choices import Choices, is_ours
 from adapters.core.network import Network
-from adapters.core.part import Component, Part
+from adapters.core.part import Component, Need, Part
 from adapters.core.snapshot import Snapshot
 from adapters.core.state import State
-from adapters.errors import AdaptersError
+from adapters.errors import AdaptersError, caution
+from adapters.models.layers import batch_norms, require_reachable_norms
 
 P = TypeVar("P", bound=Part)
 
@@ -21,11 +22,10 @@ _BOOKKEEPING = {"optimizer", "steps", "updates", "changed_steps", "recoveries", 
 class Assembly:
     changed_steps: Tensor  # how many steps changed the state
 
-    def __init__(self, method: type[Component], choices: Choices, added: list[Part]) -> None:
-        self.method_name, self.choices = method.__name__, choices
-        self.added = added  # the parts that the caller chose. They start after the method
+    def __init__(self, method: type[Component], choices: Choices) -> None:
+        self._method, self.method_name, self.choices = method, method.__name__, choices
+        self.added: list[Part] = []  # the parts that the caller chose. They start after the method
         self.is_built_in = all(map(is_ours, [method, *choices.parts]))
-        self.needs = {*method.needs, *(need for part in added for need in part.needs)}
         self.shape: tuple[int, ...] = ()  # of a usual batch, once the method has started
         self.state = State()
         self.parts: dict[str, Part] = {}  # all that have started
@@ -38,10 +38,29 @@ class Assembly:
     def is_stepping(self) -> bool:
         return self.has_learnt is not None
 
+    @property
+    def needs(self) -> set[Need]:
+        return {*self._method.needs, *(need for part in self.added for need in part.needs)}
+
+    def make_parts(self, model: nn.Module) -> None:
+        """With the options as they stand, so once more when those are settled."""
+        self.added = []
+        for part in self.choices.parts:
+            if part.adjust is not Part.adjust and not hasattr(self._method, "adjust"):
+                raise AdaptersError(f"{self.method_name} has no loss for {part.__name__} to adjust. Use a Learner.")
+            if "BatchNorm" in part.needs:
+                require_reachable_norms(model)
+            if "BatchNorm" in part.needs and not batch_norms(model):
+                caution(f"The model has no BatchNorm, so {part.name or part.__name__} has no effect.")
+            else:
+                self.added.append(self.choices.make(part))
+
     def join(self, part: Part, name: str | None) -> None:
         name = name or type(part).name or type(part).__name__.lower()
         if name in self.parts:
             raise AdaptersError(f"{self.method_name} has two parts called {name}. Name one, as in add(part, 'second').")
+        if part.calibration_images and part not in self.added:
+            raise AdaptersError(f"{name} takes source images, so {self.method_name} must list it in with_parts.")
         self.parts[name] = part
         part.join(self.state, name)
 

@@ -116,8 +116,11 @@ class Learner(Adapter):
                 "The model runs layers without gradients, under torch.no_grad or reentrant activation checkpointing, "
                 "so they would never learn.\nRemove that, or checkpoint with use_reentrant=False."
             )
-        if set(trained).isdisjoint(self.model.parameters()) and predicts_plainly(self):
-            caution(f"{type(self).__name__} trains nothing that its predictions use. Apply it in infer() as well.")
+        if set(trained) - set(self.model.parameters()) and _predicts_plainly(self):
+            caution(
+                f"{type(self).__name__} trains a parameter outside the model, and predict() does not use it. "
+                "If it is meant to, as a prompt is, apply it in infer() as well."
+            )
         self.optimizer = Optimizer(self.weights.values, self.options)
         self._further: list[tuple[Weights, Optimizer]] = []
         self.keep(updates=self.clock)
@@ -145,5 +148,5 @@ class Learner(Adapter):
         return trained
 
 
-def predicts_plainly(method: Adapter) -> bool:
+def _predicts_plainly(method: Adapter) -> bool:
     return all(getattr(type(method), name) is getattr(Adapter, name) for name in ("infer", "linear_head"))

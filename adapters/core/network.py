@@ -1,7 +1,7 @@
 """Running a model for a method: the statistics that its BatchNorms use, precision and compilation."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import cycle
@@ -115,18 +115,6 @@ class Network:
             self._compiled = compiled
 
     @contextmanager
-    def statistics_of(self, images: Tensor) -> Iterator[None]:
-        """Within the block no image affects another: layers that read their batch take what `images` give them now."""
-        noting = {layer: Noting(layer.rule) for layer in self.layers if layer.rule.mixes_images}
-        if not noting:
-            yield
-            return
-        with ruled(noting), self.eager(), torch.no_grad():
-            self(images, update=False)
-        with ruled({layer: _Held(rule.noted) for layer, rule in noting.items()}), self.eager():
-            yield
-
-    @contextmanager
     def recalling(self, logits: Tensor, features: Tensor | None = None) -> Iterator[None]:
         """Within the block a pass gives these, which the caller has kept from an earlier pass on the same images."""
         self._recalled = logits, features
@@ -224,6 +212,21 @@ class Network:
             return layer.rule.normalise(features, layer, weight, bias)
         half = layer.rule.normalise(features[: len(features) // 2], layer, weight, bias)
         return torch.cat([half, half])
+
+
+@contextmanager
+def statistics_held(networks: Iterable[Network], predict: Callable[[], object]) -> Iterator[None]:
+    """Within the block no image affects another: layers that read their batch keep what they get from `predict` now."""
+    mixing = [network for network in networks if network.batch_statistics]
+    noting = {layer: Noting(layer.rule) for each in mixing for layer in each.layers if layer.rule.mixes_images}
+    with ExitStack() as stack:
+        for network in mixing:
+            stack.enter_context(network.eager())
+        if noting:
+            with ruled(noting):
+                predict()
+        with ruled({layer: _Held(rule.noted) for layer, rule in noting.items() if rule.noted}):
+            yield
 
 
 class _Held(Statistics):

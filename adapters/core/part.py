@@ -18,7 +18,7 @@ class Component:
     needs: ClassVar[tuple[Need, ...]] = ()
     """What it asks of the model and the data: BatchNorm, features, pixels, source images or source labels."""
     calibration_images: int = 0
-    """How many source images `study` takes at most."""
+    """How many source images `study` takes at most. A part gets them only if they are given, unless it needs them."""
 
     capturable: ClassVar[bool] = False  # whether its step can be part of a CUDA graph
 
@@ -49,7 +49,11 @@ class Part(Component, Keeper):
     switch: ClassVar[str | None] = None  # the option that turns it on, unless it is always on
     flag: ClassVar[str] = ""  # the same on the command line
     is_bookkeeping: ClassVar[bool] = False  # whether predictions do not depend on its state
-    constants_name: ClassVar[str | None] = None  # what a saved state calls its `constants`
+    constants_name: ClassVar[str | None] = None  # what a saved state calls its `constants`, if not by its name
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        cls.switch = vars(cls).get("switch")  # or a subclass that was asked for by name could be off
 
     def __init__(self, options: Any = None) -> None:
         self.options = options

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from adapters.core.assembly import Assembly
+from adapters.core.part import Part
 from adapters.core.state import State
 from adapters.errors import AdaptersError, caution
 
@@ -50,8 +51,8 @@ def header(assembly: Assembly, source: str) -> dict[str, Tensor]:
 
 def save(assembly: Assembly, header: Mapping[str, Tensor]) -> dict[str, Tensor]:
     constants = {
-        f"{part.constants_name}.{name}": tensor
-        for part in assembly.parts.values()
+        prefix + name: tensor
+        for prefix, part in _holders(assembly).items()
         for name, tensor in part.constants().items()
     }
     return assembly.state.copy() | constants | {name: tensor.clone() for name, tensor in header.items()}
@@ -70,7 +71,7 @@ def batch_shape_for(assembly: Assembly, saved: Mapping[str, Tensor]) -> list[int
 
 
 def load(assembly: Assembly, header: Mapping[str, Tensor], saved: Mapping[str, Tensor], strict: bool) -> None:
-    holders = {f"{part.constants_name}.": part for part in assembly.parts.values() if part.constants_name}
+    holders = _holders(assembly)
     rest = {name: tensor for name, tensor in saved.items() if not name.startswith(tuple(holders))}
     tensors = _tensors_for(assembly.state, rest, header)
     if strict:
@@ -78,6 +79,11 @@ def load(assembly: Assembly, header: Mapping[str, Tensor], saved: Mapping[str, T
     for prefix, part in holders.items():
         part.load_constants({n.removeprefix(prefix): t.clone() for n, t in saved.items() if n.startswith(prefix)})
     assembly.state.load(tensors)
+
+
+def _holders(assembly: Assembly) -> dict[str, Part]:
+    """The parts, by the prefix of their constants."""
+    return {f"{part.constants_name or f'constants.{name}'}.": part for name, part in assembly.parts.items()}
 
 
 def _is_format_1(saved: Mapping[str, Tensor]) -> bool:

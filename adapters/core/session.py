@@ -14,6 +14,7 @@ from adapters.core.adapter import Adapter, not_finite
 from adapters.core.export import plain_copy
 from adapters.core.inputs import Inputs
 from adapters.core.learner import Learner
+from adapters.core.network import statistics_held
 from adapters.core.snapshot import Snapshot
 from adapters.core.speed.graphed import GraphedStep
 from adapters.core.starting import start
@@ -173,10 +174,8 @@ class Session:
         with assembly.state.transaction() as before, self._stepping():
             for part in assembly.parts.values():
                 part.before_step(images)
-            logits = method.adapt(images)
-            for part in assembly.parts.values():
-                logits = part.after_step(images, logits)
-            method.require_finite(logits := logits.detach())
+            logits = self._through_parts("after_step", images, method.adapt(images)).detach()
+            method.require_finite(logits)
             assembly.changed_steps = assembly.changed_steps + self._has_changed(before)
             method.clock = method.clock + 1
         return logits
@@ -185,10 +184,15 @@ class Session:
     def _predict(self, images: Tensor) -> Tensor:
         self._assembly.generators.clear()
         with self._seeded("predict"):
-            logits = self.method.infer(images)
-            for part in self._assembly.parts.values():
-                logits = part.after_predict(images, logits)
-        return logits
+            return self._through_parts("after_predict", images, self.method.infer(images))
+
+    def _through_parts(self, hook: str, images: Tensor, outputs: Tensor) -> Tensor:
+        """Parts deal in logits, even where the method gives probabilities."""
+        converts = self.method.returns_probabilities and self._assembly.parts
+        logits = outputs.clamp(min=torch.finfo(outputs.dtype).tiny).log() if converts else outputs
+        for part in self._assembly.parts.values():
+            logits = getattr(part, hook)(images, logits)
+        return logits.softmax(1) if converts else logits
 
     @in_turn
     def _calibrate(self, batches: list[calibration.Packed]) -> None:
@@ -211,8 +215,8 @@ class Session:
     @in_turn
     def _hold_statistics(self, images: Tensor, held: ExitStack) -> None:
         images = self._admitted(images)
-        for network in dict.fromkeys([*self._assembly.networks, self.method.predictor]):
-            held.enter_context(network.statistics_of(images))
+        networks = dict.fromkeys([*self._assembly.networks, self.method.predictor])
+        held.enter_context(statistics_held(networks, lambda: self._predict(images)))
 
     def _admitted(self, images: Tensor) -> Tensor:
         self._inputs.check(images)

@@ -24,7 +24,7 @@ def start(method: Adapter, count: int, *image: int) -> str:
     setting = _setting(method)
     assembly.choices.settle(method.defaults(setting), setting)
     method.options = assembly.choices.options
-    assembly.added = [assembly.choices.make(type(part)) for part in assembly.added]
+    assembly.make_parts(model)
 
     zero = torch.zeros((), dtype=torch.int64, device=method.device)
     assembly.state.keep("steps", zero, method, "clock")

@@ -30,6 +30,8 @@ class Weights:
         self.named = {name: parameter for name, parameter in model.named_parameters() if parameter in chosen}
         self.named |= {f"own.{at}": parameter for at, parameter in enumerate(p for p in chosen if p not in inside)}
         self._parameters = list(self.named.values())
+        if not self._parameters:
+            raise AdaptersError("There are no parameters to train, or none of the model's for a teacher to follow.")
         if any(parameter.dtype not in (torch.float32, torch.float64) for parameter in self._parameters):
             raise AdaptersError(
                 "Updates are too small for half-precision weights. Use model.float() and bf16 precision."

@@ -135,8 +135,9 @@ def _without_training(method: type[Adapter], offered: list[type[Part]], options:
         if options.get(switch := str(part.switch)) and not any(issubclass(own, part) for own in method.with_parts):
             reason = "computes its own loss" if is_foreign else "trains nothing"
             raise AdaptersError(f"{method.__name__.lower()} {reason}, so it cannot take {switch.replace('_', ' ')}.")
-    # A foreign method trains, and must not ignore `lr`.
-    unused = set(all_options(Options if is_foreign else LearnerOptions, *SWITCHED).model_fields)
+    # A foreign method trains, and must not ignore `lr`. A part's settings come only with its switch.
+    named = [part for part in SWITCHED if options.get(str(part.switch)) is not None]
+    unused = set(all_options(Options if is_foreign else LearnerOptions, *named).model_fields)
     unused -= set(all_options(method.Options, *method.with_parts, *offered).model_fields)
     return {name: value for name, value in options.items() if name not in unused}
 

@@ -7,7 +7,7 @@ from adapters.parts.pan.adjustment import PriorAdjustment
 
 
 class _Always(PriorAdjustment):
-    switch = None
+    """A subclass has no switch."""
 
 
 class Pan(Adapter):

@@ -9,12 +9,12 @@ from boltons.iterutils import bucketize
 
 from adapters.report.parts import idle_options
 from adapters.results.result import Result
+from adapters.results.spec import EVALUATION_POINTS
 from adapters.studies.finished import Finished
 
 Facts = dict[str, Any]
 T = TypeVar("T")
 
-EVAL_POINTS = 20
 SETTING_COLUMNS = ("dataset", "severity", "cir", "scenario", "protocol")  # in the tables that programs read
 CONDITIONS = ("batch_size", "precision", "eval_points", "holdout_stats", "version")  # facts that every method has
 
@@ -36,7 +36,7 @@ def setting_of(result: Result) -> Facts:
 def variant_of(run: Finished) -> Facts:
     """The method and all that it ran with. Options that had no effect, such as τ without LA, are left out."""
     result, settings = run.result, run.result.benchmark.settings
-    usual_points = None if settings.chosen_protocol.scored_every(settings.definition) else EVAL_POINTS
+    usual_points = None if settings.chosen_protocol.scored_every(settings.definition) else EVALUATION_POINTS
     return {
         "method": result.method,
         "la": result.la,

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from boltons.iterutils import flatten, unique
 
-from adapters.report.facts import CONDITIONS, EVAL_POINTS, Facts, differing, grouped, without
+from adapters.report.facts import CONDITIONS, Facts, differing, grouped, without
 from adapters.report.layout import printable
 from adapters.report.parts import Parts
 from adapters.report.rows import Row
 from adapters.results.metrics import Metric
 from adapters.results.result import Result
+from adapters.results.spec import EVALUATION_POINTS
 
 # How methods' papers write their names, in the order of a table. Any other follows, under its own name.
 _ORDER = (
@@ -21,7 +22,7 @@ _ORDER = (
 )
 METHODS = {name.lower(): name for name in _ORDER.split()}
 SYMBOLS = {"tau": "τ", "alpha": "α", "cir": "CIR"}
-USUAL = {"precision": "fp32", "eval_points": EVAL_POINTS, "holdout_stats": "holdout"}
+USUAL = {"precision": "fp32", "eval_points": EVALUATION_POINTS, "holdout_stats": "holdout"}
 NEVER_BEGAN = "never began"
 
 _DIGESTS = ("file", "content", "digest", "source", "code")

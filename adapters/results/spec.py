@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from adapters.errors import AdaptersError
 
+EVALUATION_POINTS = 20  # unless the protocol fixes them
+
 
 class Role(Enum):
     """How an option bears on a run. Each has one of the first four."""

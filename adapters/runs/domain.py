@@ -22,7 +22,7 @@ from adapters.results.spec import RunSpec
 from adapters.runs.checkpoint import Ongoing
 from adapters.runs.feed import Feed, batch_spans, decoded_bytes
 from adapters.runs.recording import Recorder
-from adapters.runs.scoring.drift import add_drift, pull_back
+from adapters.runs.scoring.drift import add_drift, can_drift, pull_back
 from adapters.runs.scoring.sampling import Rotation
 from adapters.runs.scoring.schedule import kept_steps, scored_steps
 from adapters.runs.scoring.scorer import Scorer, add_point
@@ -144,7 +144,7 @@ class DomainRun:
         self._extend(trace, predictions.numpy() == self._labels[positions])
         if not self._method.steps and chance.is_suspect(predictions, self.holdout.labels.cpu()):
             self._question_labels(predictions, self.holdout.labels.cpu())
-        if self._spec.drift and isinstance(self._method, Learner):
+        if self._spec.drift and isinstance(self._method, Learner) and can_drift(self._method):
             if (phase := self._phase_after(step)) not in self._pull_backs:
                 images = self._window(self._phases[phase].start, self._method.options.batch_size)
                 outputs = self._subject.outputs_of(self._phases[phase].visible)

@@ -17,6 +17,7 @@ from adapters.errors import AdaptersError, caution, gather_cautions
 from adapters.methods import create, find_method, find_part, name_of
 from adapters.models import Target, load_fitted
 from adapters.models.loading.checkpoints import file_and_entry
+from adapters.parts import LogitAdjustment
 from adapters.provenance import code_of
 from adapters.reads import digest_with_reads, watching
 from adapters.results.result import (
@@ -29,11 +30,11 @@ from adapters.results.result import (
     Result,
     Scores,
 )
-from adapters.results.spec import Role, RunSpec
+from adapters.results.spec import EVALUATION_POINTS, Role, RunSpec
 from adapters.runs import machine
 from adapters.runs.calibration import Calibration
 from adapters.runs.feed import batch_spans
-from adapters.runs.scoring.schedule import EVALUATION_POINTS, scored_steps
+from adapters.runs.scoring.schedule import scored_steps
 from adapters.runs.scoring.trajectory import Earlier
 from adapters.runs.speed.owner import process_is_ours
 
@@ -53,7 +54,7 @@ class Ready:
                     "cannot work. Write it as a subclass of adapters.Learner."
                 )
             target = Target(self.benchmark, self.domains[0], spec.options.get("logits_at"))
-            with watching(f"{spec.model} {spec.method} {spec.options}") as read:
+            with watching(f"{spec.model} {spec.method} {spec.parts} {spec.options}") as read:
                 self._model = load_fitted(spec.model, spec.weights, self.benchmark.class_names, target)
                 options = self._options(issubclass(method, Learner))
                 self.session = create(method, self._model.module.to(device), parts, **options)
@@ -126,12 +127,15 @@ class Ready:
                 f"The source has {len(present):,} of the {classes:,} classes, and all {classes:,} outputs compete. "
                 "--mask-outputs drops the others."
             )
+        forgot_la = (
+            "la" not in spec.model_fields_set and spec.options.keys() & LogitAdjustment.Options.model_fields.keys()
+        )
         return {
             **({"variant": "authors"} if learns and benchmark.scored_every else {}),
             **({"family": benchmark.dataset.family} if benchmark.dataset.family else {}),
             **spec.options,
             **spec.model_dump(include=RunSpec.names(Role.TO_METHOD)),
-            "logit_adjustment": spec.la if "la" in spec.model_fields_set else None,
+            "logit_adjustment": None if forgot_la else spec.la,  # None has its settings refused
             "kept_outputs": present if masked and len(present) < classes else None,
             "cir": benchmark.manifest.settings.cir or len(benchmark.phases(self.domains[0])[0].visible) / len(present),
         }
@@ -150,11 +154,11 @@ class Ready:
 
     def _require_adjustment(self) -> None:
         """A stream that ends within the warm-up would give the plain method's score under the name of LA."""
-        steps = 0
+        steps, adjustment = 0, self.method.assembly.find(LogitAdjustment)
         for name, following in zip_longest(self.domains, self.domains[1:]):
             steps = self.steps_of(name) + (0 if self.benchmark.resets_before(name) else steps)
             ends = following is None or self.benchmark.resets_before(following)
-            if self.spec.la and ends and steps <= (warmup := self.method.options.warmup):
+            if adjustment and ends and steps <= (warmup := adjustment.options.warmup):
                 raise AdaptersError(
                     f"LA would never begin: {name} ends after {steps:,} steps, within the warm-up of {warmup:,}. "
                     "Give a shorter --warmup, such as 0, or a longer stream."

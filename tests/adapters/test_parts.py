@@ -5,12 +5,13 @@ import shutil
 
 import pytest
 import torch
+from pydantic import create_model
 from torch import nn
 
 import adapters
 from adapters import AdaptersError, AdaptersWarning, Learner, entropy
 from adapters.guard import checks
-from adapters.parts import Part
+from adapters.parts import LogitAdjustment, Part
 from tests.adapters.test_methods import outputs
 from tests.adapters.tiny import MODEL, batches, same_state, tiny_model
 from tests.samples import command
@@ -220,3 +221,63 @@ def test_a_parameter_made_too_late_is_named():
 def test_an_override_that_would_never_run_is_refused(name):
     with pytest.raises(AdaptersError, match=f"defines {name}"):
         adapters.create(type("Own", (Prompted,), {name: lambda *_: None}), tiny_model())
+
+
+class Smoothing(Part):
+    class Options(Part.Options):
+        alpha: float = 0.9
+
+
+class Studious(Part):
+    calibration_images = 16
+
+
+class Adding(adapters.Adapter):
+    def start(self):
+        self.add(Studious())
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "cause"),
+    [
+        ("tent", {"parts": [Smoothing]}, "both have an option alpha"),
+        ("tent", {"parts": [type("Mine", (LogitAdjustment,), {})]}, "both have an option"),
+        ("norm", {"parts": [Halving]}, "no loss for Halving"),
+        (Adding, {}, "with_parts"),
+        ("norm", {"window": 5}, "window"),
+        ("tent", {"tau": 2}, "Add --la"),
+    ],
+)
+def test_a_part_or_a_setting_that_could_have_no_effect_is_refused(method, options, cause):
+    with pytest.raises(AdaptersError, match=cause):
+        adapters.create(method, tiny_model(), **options)(STREAM[0])
+
+
+@pytest.mark.parametrize("switch", ["pan", "logit_adjustment"])
+def test_a_method_can_turn_a_part_on_itself(switch):
+    tent = adapters.METHODS["tent"]
+    by_field = type(
+        "Own", (tent,), {"Options": create_model("Options", __base__=tent.Options, **{switch: (bool, True)})}
+    )
+    by_defaults = type("Own", (tent,), {"defaults": lambda _, setting: setting.optimizer | {switch: True}})
+    expected = outputs(adapters.create(tent, tiny_model(), **{switch: True}), STREAM)
+    assert not torch.equal(expected, outputs(adapters.create(tent, tiny_model()), STREAM))
+    for method in (by_field, by_defaults):
+        assert torch.equal(outputs(adapters.create(method, tiny_model()), STREAM), expected)
+
+
+def test_parts_get_logits_from_a_method_that_gives_probabilities():
+    plain = adapters.create("lame", tiny_model())(STREAM[0]).clamp(min=torch.finfo().tiny).log()
+    centred = adapters.create("lame", tiny_model(), [Centring], centring_rate=1)(STREAM[0])
+    torch.testing.assert_close(centred, (plain - plain.mean(0)).softmax(1))
+
+
+def test_deployed_statistics_are_those_of_the_prompted_images():
+    class Brightening(adapters.Adapter):
+        def infer(self, images):
+            return self.network(images + 0.5)
+
+    session = adapters.create(Brightening, tiny_model())
+    expected = session.predict(STREAM[0])
+    with session.statistics_of(STREAM[0]):
+        torch.testing.assert_close(session.predict(STREAM[0][:3]), expected[:3], atol=1e-3, rtol=0)

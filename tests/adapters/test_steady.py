@@ -41,7 +41,7 @@ def test_deep_layers_normalise_with_blended_statistics(affine):
     expected = blended_by_hand(model, images, [0, 0, 0, 0.4, 0.8])
     adapter = adapters.create("steady", model, source_share=0.8)
     torch.testing.assert_close(adapter.predict(images), expected, atol=1e-3, rtol=0)
-    with adapter.network.statistics_of(images):
+    with adapter.statistics_of(images):
         torch.testing.assert_close(adapter.predict(images[:3]), expected[:3], atol=1e-3, rtol=0)
 
 

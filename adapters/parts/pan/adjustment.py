@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -34,8 +34,7 @@ class PriorAdjustment(Part):
         )
         class_statistics: SavedFile = Field(None, description="A file that an earlier calibration saved.")
 
-    name, flag, constants_name = "pan", "--pan", "class_moments"
-    switch: ClassVar[str | None] = "pan"
+    name, switch, flag, constants_name = "pan", "pan", "--pan", "class_moments"
     needs, calibration_images = ("BatchNorm", "source labels"), 10_000
     seen: Tensor
     prior: Tensor

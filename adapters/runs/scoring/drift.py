@@ -6,8 +6,16 @@ import torch
 from torch import Tensor
 
 from adapters.core.learner import Learner
+from adapters.errors import caution
 from adapters.models.layers import norm_layers
 from adapters.results.result import LayerDrift
+
+
+def can_drift(learner: Learner) -> bool:
+    trains_shifts = any(f"{name}.bias" in learner.weights.named for name in norm_layers(learner.model))
+    if not trains_shifts:
+        caution(f"{type(learner).__name__} trains no normalisation layer's shift, so there is no drift to measure.")
+    return trains_shifts
 
 
 def pull_back(learner: Learner, images: Tensor, visible: Sequence[int]) -> Tensor:

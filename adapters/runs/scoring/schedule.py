@@ -1,8 +1,8 @@
 """After which steps a stream's hold-out is scored, and after which the state is kept."""
 
 import streams
+from adapters.results.spec import EVALUATION_POINTS
 
-EVALUATION_POINTS = 20
 KEPT_POINTS = 100
 
 
