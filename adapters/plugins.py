@@ -13,6 +13,7 @@ from adapters.provenance import digest_of, file_of, is_local, with_imports
 from adapters.reads import digest_with_reads, forget, has_changed, listen, sources_read, watching
 
 _folders: list[str] = []  # what has been added to sys.path
+_seen: dict[Path, bytes] = {}  # all files that users' code may import, even later from within a function
 _imported: dict[str, tuple[Path, bytes]] = {}  # users' modules, and their source when they were first seen
 
 
@@ -35,7 +36,21 @@ def load_plugin(reference: str) -> tuple[Any, str]:
     bases = [file for base in getattr(thing, "__mro__", [thing]) if (file := file_of(base)) and is_local(file)]
     files = with_imports([*filter(None, [file_of(module)]), *bases], "" if is_file else where.partition(".")[0])
     _remember(files)
+    if is_file:
+        _require_own_neighbours(Path(where).resolve(), files)
     return thing, digest_of([name.encode(), digest_with_reads(files).encode()])
+
+
+def _require_own_neighbours(plugin: Path, files: set[Path]) -> None:
+    """The caller's import path comes first, and may hold another project's module of the same name."""
+    for root in {Path(entry).resolve() for entry in sys.path} - {plugin.parent}:
+        for file in files:
+            top = file.parent.parent if file.name == "__init__.py" else file.parent
+            if top == root and (neighbour := plugin.parent / file.relative_to(root)).is_file():
+                raise AdaptersError(
+                    f"{plugin} would import {file}, which is on Python's path, in place of {neighbour}. "
+                    "Rename one of them."
+                )
 
 
 def _enter(folder: Path) -> None:
@@ -49,7 +64,8 @@ def _enter(folder: Path) -> None:
         shadowed = any(
             path.is_file() and path != file for path in (neighbour.with_suffix(".py"), neighbour / "__init__.py")
         )
-        return shadowed or not file.is_file() or file.read_bytes() != source
+        is_ours = any(map(file.is_relative_to, _folders))  # the caller may be using any other
+        return (shadowed and is_ours) or not file.is_file() or file.read_bytes() != source
 
     _remember(sources_read())
     if has_changed() or any(is_outdated(name, *seen) for name, seen in _imported.items()):
@@ -58,19 +74,19 @@ def _enter(folder: Path) -> None:
             Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)  # it misses edits within a second
         forget(file for file, _ in _imported.values())
         _imported.clear()
+        _seen.clear()
     importlib.invalidate_caches()
 
 
 def _remember(files: set[Path]) -> None:
-    own = tuple(
-        {file.name for file in files}
-    )  # as text: a Path for each of thousands of modules takes longer than a step
+    _seen.update({file: file.read_bytes() for file in files - _seen.keys() if is_local(file)})
+    own = tuple({file.name for file in _seen})  # as text, since a Path for each of thousands of modules is slow
     for name, module in list(sys.modules.items()):
         location = vars(module).get("__file__") if isinstance(module, ModuleType) else None
         if isinstance(location, str) and name != "__main__" and location.endswith(own):
             file = Path(location).resolve()
-            if file in files and is_local(file):
-                _imported.setdefault(name, (file, file.read_bytes()))
+            if file in _seen:
+                _imported.setdefault(name, (file, _seen[file]))
 
 
 def _run_file(path: Path) -> Any:

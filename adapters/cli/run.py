@@ -41,6 +41,9 @@ def run(
     require(*RUNNING)
     from adapters.runs.runner import execute
 
-    result, reused = execute(RunSpec.parse(benchmark=benchmark, options=values(assignments), **given), out, overwrite)
+    spec = RunSpec.parse(benchmark=benchmark, options=values(assignments), **given)
+    result, reused = execute(spec, out, overwrite)
     print(result.table())
+    if spec.clean_images and not result.source_images:
+        print(f"Note: {result.method} takes no source images, so --clean-images was not read.")
     print(f"{out / RESULT} already held this run." if reused else f"Wrote {out / RESULT}.")

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -40,13 +41,25 @@ class _Blank:
 
 
 class _Opaque:
-    """The same for NumPy's objects, whose state is a tuple."""
+    """The same for NumPy's objects, whose state is a tuple. NumPy's own unpickling can be made to read any address."""
 
-    def __init__(self, *_: Any) -> None:
-        pass
+    _state: Any = None
 
-    def __setstate__(self, _: Any) -> None:
-        pass
+    def __init__(self, *arguments: Any) -> None:
+        self.code = arguments[0] if arguments else None  # of a dtype, such as "U5"
+
+    def __setstate__(self, state: Any) -> None:
+        self._state = state
+
+    def tolist(self) -> list[Any] | None:
+        """An array's values, flattened."""
+        match self._state:
+            case (_, _, _, _, list(objects)):
+                return objects
+            case (_, _, _Opaque(code=str(code)), _, bytes(data)):
+                with suppress(TypeError, ValueError):
+                    return np.frombuffer(data, code).tolist()
+        return None
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -71,6 +84,22 @@ def read_entries(path: Path) -> dict[str, Any]:
         with suppress(ValueError):
             texts[name] = json.loads(text)
     return texts
+
+
+def tables_in(content: Any, depth: int = 4) -> Iterator[Mapping[Any, Any]]:
+    """A dictionary and those nested in it, the outermost first."""
+    level = [content]
+    for _ in range(depth):
+        tables = {id(each): each for each in level if isinstance(each, Mapping)}.values()
+        yield from tables
+        level = [inner for each in tables for value in each.values() for inner in _items_of(value)]
+
+
+def _items_of(value: Any) -> list[Any]:
+    """A list may hold dictionaries, as that of a config's transforms does."""
+    if type(value) is OrderedDict:  # an object's attributes
+        return [value | vars(value)]
+    return value[:100] if isinstance(value, list) else [value]
 
 
 @contextmanager

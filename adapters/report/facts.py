@@ -44,6 +44,7 @@ def variant_of(run: Finished) -> Facts:
         "file": result.method_digest,
         **without(result.options, "seed", "compile", *idle_options(result.options)),
         "calibration": result.calibration,
+        **({"source_images": result.source_images} if result.source_images else {}),
         "eval_points": result.run.eval_points or usual_points,
         "holdout_stats": result.run.holdout_stats,
         "sampled": result.run.holdout_share if result.holdout_parts > 1 else None,

@@ -25,7 +25,7 @@ SYMBOLS = {"tau": "τ", "alpha": "α", "cir": "CIR"}
 USUAL = {"precision": "fp32", "eval_points": EVALUATION_POINTS, "holdout_stats": "holdout"}
 NEVER_BEGAN = "never began"
 
-_DIGESTS = ("file", "content", "digest", "source", "code")
+_DIGESTS = ("file", "content", "digest", "source", "code", "source_images")
 
 
 class Label(NamedTuple):

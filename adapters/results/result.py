@@ -131,6 +131,7 @@ class Result(Scores):
     code: str | None = None  # the revisions of the core and of the method; before format 3, a digest of them
     parts_code: dict[str, str] = {}  # by added part: any revision that it declares, or a digest of the user's files
     calibration: str | None  # where the images came from that the method saw before the stream
+    source_images: str | None = None  # a digest of the set of clean images, the same for every seed
     source_data: bool = False  # whether they were clean source images
     outputs: list[int] | None = None  # those of the model that were kept, if not all
     notes: list[str] = []  # what a reader of the numbers should know

@@ -33,9 +33,10 @@ class Calibration:
         self.saved_files = _saved_files(method)
         labelled = any("source labels" in each.needs for each in students(method))
         self._claim = ""
+        self.drawn_from: str | None = None
         if source and (count := images_wanted(method)):
             found = streams.source_images(benchmark, source, count, labelled)
-            self._images, self._labels = found.images, found.labels
+            self._images, self._labels, self.drawn_from = found.images, found.labels, found.digest
             # The exact number can differ by seed, and seeds whose results say different things are not averaged.
             self._claim = (
                 f"up to {found.offered} clean images{', labelled' if labelled else ''}, {_APART[found.apart_from]}"

@@ -63,6 +63,8 @@ class Ready:
             self._read = digest_with_reads((), read)
             self.calibration = Calibration(self.session, self._name, self.benchmark, spec.clean_images)
         self.options = to_jsonable_python(self.method.assembly.choices.in_use())
+        if idle := sorted(spec.options.keys() - type(self.method.options).model_fields.keys()):
+            self.notes.append(f"{self._name} has no use for {', '.join(idle)}, so the run is the same without.")
         self._code, self._parts_code = code_of(self.method, parts)
         self._require_adjustment()
         self._adaptation = self._adaptation_key()
@@ -104,6 +106,7 @@ class Ready:
             code=self._code,
             parts_code=self._parts_code,
             calibration=self.calibration.description,
+            source_images=self.calibration.drawn_from,
             source_data=self.calibration.uses_source,
             outputs=options.kept_outputs,
             notes=self.notes,

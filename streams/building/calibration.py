@@ -1,5 +1,6 @@
 """Images from before the shift, for methods that want some, such as EATA's Fisher estimate."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ from streams.sources.pictures import Picture
 from streams.sources.rendering import Rendering
 from streams.store.benchmark import Benchmark
 
-_BATCH = 128
+_BATCH, _DIGESTED = 128, 16
 _OVERLAP = 0.05  # a source with this share of plain copies has faint ones too
 _HOPELESS = 1000  # images examined, before a source is given up as the scored set itself
 
@@ -35,6 +36,7 @@ class SourceImages:
     offered: int  # how many there would be if none looked like a scored image
     # What they were compared with. Beside corrupted images a copy can be missed; if "none", they are the scored ones.
     apart_from: Literal["clean", "corrupted", "none"]
+    digest: str  # of the set that they were drawn from, the same for every seed
 
 
 def source_images(benchmark: Benchmark, source: str | Path, count: int, labelled: bool = False) -> SourceImages:
@@ -64,7 +66,12 @@ def source_images(benchmark: Benchmark, source: str | Path, count: int, labelled
     rows = rows[:count]
     images = np.stack([_pixels(benchmark, listing.picture(row)) for row in rows])
     images = images[..., [1, 1, 1]] if scored.is_grey else images
-    return SourceImages(images, None if labels is None else labels[rows], min(count, len(order)), apart_from)
+    some = sorted(named.items())[:: max(1, len(named) // _DIGESTED)]
+    digest = hashlib.sha256(str(len(named)).encode())
+    for _, row in some:
+        digest.update(_pixels(benchmark, listing.picture(row)).tobytes())
+    offered = min(count, len(order))
+    return SourceImages(images, None if labels is None else labels[rows], offered, apart_from, digest.hexdigest()[:16])
 
 
 def clean_images(benchmark: Benchmark, source: str | Path, count: int) -> np.ndarray:

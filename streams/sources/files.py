@@ -23,6 +23,7 @@ LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst")
 # Some that Pillow cannot read are here too, so that they are reported rather than passed over.
 _IMAGE = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|jp2|avif|hei[cf]|jxl)\Z", re.IGNORECASE)
 _ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+_IMAGE_FOLDERS = {"images", "jpegimages"}
 _LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 
 
@@ -117,7 +118,7 @@ class Tree:
     root: Path
     names: list[str]
     picture: Callable[[str], Picture]
-    lists: Sequence[Path] = ()  # text files beside its class folders, which may divide it into splits
+    lists: Sequence[Path] = ()  # files beside its class folders, which may divide it into splits
     training: Sequence[str] = ()  # the images of a training split that was left out
 
     @classmethod
@@ -127,7 +128,11 @@ class Tree:
             say(f"Files in {root} that are not named as images: {some(others)}.")
         captioned = {name.rpartition("/")[0] for name in names} - {""}
         beside = (name for name in others if name.rpartition("/")[0] not in captioned)
-        lists = [root / name for name in beside if is_list(name) or name.lower().endswith(".json")]
+        lists = [root / name for name in beside]
+        if root.resolve().name.lower() in _IMAGE_FOLDERS:  # as in CUB and Food-101, the dataset is the folder above
+            lists += [
+                file for place in ("", "meta") for file in sorted((root.resolve().parent / place).glob("[!.]*.*"))
+            ]
         return cls(root, names, lambda name: Picture.at(root / name), lists)
 
     @classmethod

@@ -92,6 +92,9 @@ def test_a_list_beside_the_checkpoint(name, text, weights):
         {"class_to_idx": {name: OWN.index(name) for name in NAMES}},
         {"meta": {"CLASSES": tuple(OWN)}},
         {"args": Namespace(class_names=OWN)},
+        {"classes": np.array(OWN)},
+        {"classes": np.array(OWN, object)},
+        {"meta": {"dataset_meta": {"classes": OWN}}},
     ],
 )
 def test_a_list_inside_the_checkpoint_comes_first(entries, weights):

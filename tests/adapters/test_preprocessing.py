@@ -176,12 +176,33 @@ def test_a_grey_transformer_of_another_size(tmp_path):
         {"mean": MEAN, "std": STD},
         {"args": Namespace(mean=MEAN), "pretrained_cfg": {"mean": [0.5] * 3, "std": STD}},
         {"mean": MEAN, "std": STD, "args": Namespace(mean=None, std=None)},
+        {"args": Namespace(mean=np.array(MEAN), std=np.array(STD, np.float32))},
+        {"hyper_parameters": {"normalize_mean": MEAN, "normalize_std": STD, "noise": {"mean": 0, "std": 2}}},
+        {"cfg": Namespace(INPUT=Namespace(PIXEL_MEAN=MEAN, PIXEL_STD=STD))},
+        {"config": {"data": {"transforms": [{"type": "Resize"}, {"mean": MEAN, "std": STD}]}}},
     ],
 )
 def test_other_scripts_arguments(entries, tmp_path):
     torch.save({"model": tuned().state_dict(), **entries}, tmp_path / "w.pt")
     said = adapters.load_model("test_resnet", tmp_path / "w.pt").description
     assert (said["mean"], said["std"]) == (pytest.approx(MEAN), pytest.approx(STD))
+
+
+@pytest.mark.parametrize(
+    "name", ["checkpoints/config.yaml", "checkpoints/args.json", "hparams.yaml", ".hydra/config.yaml"]
+)
+def test_statistics_in_any_scripts_file_near_the_weights(name, tmp_path):
+    for folder in ("checkpoints", ".hydra"):
+        (tmp_path / folder).mkdir()
+    torch.save(tuned().state_dict(), weights := tmp_path / "checkpoints" / "w.pt")
+    (tmp_path / name).write_text(json.dumps({"data": {"mean": MEAN, "std": STD}}))
+    (tmp_path / "broken_config.yaml").write_text("[")
+    with pytest.warns(adapters.AdaptersWarning, match="are taken from"):
+        said = adapters.load_model("test_resnet", weights).description
+    assert (said["mean"], said["std"]) == (pytest.approx(MEAN), pytest.approx(STD))
+    (tmp_path / "other_config.json").write_text(json.dumps({"mean": STD, "std": STD}))
+    with pytest.raises(AdaptersError, match="several means"):
+        adapters.load_model("test_resnet", weights)
 
 
 def test_a_deviation_of_255_with_a_mean_of_0_is_for_pixels_up_to_255(tmp_path):

@@ -1,7 +1,11 @@
 """A result is outdated by the files that a user's code reads, and by no others."""
 
+import importlib
+import sys
+
 import pytest
 
+import adapters
 from adapters import AdaptersError
 
 MODEL = """
@@ -81,3 +85,32 @@ def test_a_number_from_the_environment(run, tmp_path, monkeypatch):
     monkeypatch.setenv("SCALE", "2")
     with pytest.raises(AdaptersError, match="other weights or code for the model"):
         run(**settings)
+
+
+@pytest.fixture
+def projects(tmp_path, monkeypatch):
+    """Two with the same file names, whose factories import a neighbour only when they are called."""
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    for name, gain in [("a", 1), ("b", 2)]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "late_settings.py").write_text(f"GAIN = {gain}")
+        (tmp_path / name / "net.py").write_text(
+            "import torch\ndef net():\n  from late_settings import GAIN\n"
+            "  model = torch.nn.Sequential(torch.nn.Flatten())\n"
+            "  model.gain = GAIN\n  return model"
+        )
+    yield lambda name: adapters.load_model(f"{tmp_path / name}/net.py:net").gain
+    sys.modules.pop("late_settings", None)
+
+
+def test_each_project_gets_its_own_neighbours(projects):
+    assert [projects(name) for name in "aba"] == [1, 2, 1]
+
+
+def test_the_callers_module_of_the_same_name_is_neither_used_nor_replaced(projects, tmp_path):
+    sys.path.insert(0, str(tmp_path / "a"))
+    callers = importlib.import_module("late_settings")
+    assert projects("a") == 1
+    with pytest.raises(AdaptersError, match="Rename one"):
+        projects("b")
+    assert sys.modules["late_settings"] is callers

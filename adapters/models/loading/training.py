@@ -2,24 +2,29 @@
 
 import ast
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import numpy as np
 import yaml
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
 
-from adapters.errors import AdaptersError, first_line
+from adapters.errors import AdaptersError, caution, first_line
 from adapters.models.loading.checkpoints import file_and_entry
-from adapters.models.tensor_files import read_entries
+from adapters.models.tensor_files import read_entries, tables_in
 
 _SECTIONS = ("args", "hyper_parameters", "hparams", "config", "cfg", "opt", "data_config")
 _SECTIONS_OF_OPEN_CLIP = ("model_cfg", "preprocess_cfg")
 # Where timm's train.py, timm's and open_clip's Hub folders, and open_clip's training script put them
 _FILES = ("args.yaml", "config.json", "open_clip_config.json", "../params.txt")
+_OTHER_FILES = re.compile(r"(.*[._-])?(args|hparams|params|config|cfg|opts?|options|settings)\.(json|ya?ml)", re.I)
+_WEIGHTS_FOLDER = re.compile(r"(checkpoint|ckpt|weight|model)s?", re.I)  # its settings lie one folder up
 _MEANS, _STDS = ("mean", "image_mean", "img_mean", "norm_mean"), ("std", "image_std", "img_std", "norm_std")
 _SIZES = ("val_crop_size", "input_size", "img_size", "image_size", "force_image_size")
+_IMAGENETS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _WIDEST_STD = 10  # for pixels in [0, 1]
 # A stranger's file must not choose what timm loads.
 _LOADS_FILES = ("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir")
@@ -32,7 +37,7 @@ def _any_of(*names: str) -> Any:
 def _numbers(given: Any) -> Any:
     """From one number, a tensor or a printed list."""
     given = _typed(given)
-    given = given.flatten().tolist() if hasattr(given, "flatten") else given
+    given = np.ravel(given.tolist()).tolist() if hasattr(given, "tolist") else given
     return [given] if isinstance(given, int | float) else given
 
 
@@ -67,7 +72,9 @@ class Training(BaseModel):
         file = file_and_entry(weights)[0]
         files = [read_entries(file), *(read_settings(file.parent / name) for name in _FILES)]
         said: dict[str, Any] = {}
-        for entries in [*files, *({"config": each.get("pretrained_cfg")} for each in files)]:
+        is_stated = any({*_MEANS, *_STDS} & _translated(entries).keys() for entries in files)
+        found = [] if is_stated else [_statistics_anywhere(file, files[0])]
+        for entries in [*files, *found, *({"config": each.get("pretrained_cfg")} for each in files)]:
             try:
                 stated = cls.model_validate(_translated(entries))
             except ValidationError as error:
@@ -104,6 +111,42 @@ def read_settings(path: Path) -> dict[str, Any]:
     return table if isinstance(table, dict) else {}
 
 
+def _statistics_anywhere(weights: Path, entries: Mapping[str, Any]) -> dict[str, Any]:
+    """Scripts have names and places of their own, but three means beside three deviations can only be the input's."""
+    home = weights.absolute().parent
+    places = [home, home.parent] if _WEIGHTS_FOLDER.fullmatch(home.name) else [home]
+    files = [file for place in places for folder in (place, place / ".hydra") for file in sorted(folder.glob("*"))]
+    pairs = dict.fromkeys(_pairs(entries), weights)
+    for file in [] if pairs else files:
+        if _OTHER_FILES.fullmatch(file.name) and "processor" not in file.name:  # transformers reads that itself
+            with suppress(AdaptersError):  # it need have nothing to do with the weights
+                pairs |= dict.fromkeys(_pairs(read_settings(file)), file)
+    if len(pairs) > 1:
+        raise AdaptersError(
+            f"There are several means and deviations in {', '.join(sorted({file.name for file in pairs.values()}))}.\n"
+            f"Write the right ones as mean: [...] and std: [...] in args.yaml beside {weights.name}."
+        )
+    for (mean, std), file in pairs.items():
+        caution(f"The input's mean {mean} and deviation {std} are taken from {file.name}.")
+        return {"mean": mean, "std": std}
+    return {}
+
+
+def _pairs(settings: Mapping[str, Any]) -> Iterator[tuple[tuple[float, ...], tuple[float, ...]]]:
+    if "model_type" in settings:
+        return
+    for table in tables_in({name: value for name, value in settings.items() if name != "pretrained_cfg"}, depth=6):
+        named = {name.lower(): value for name, value in table.items() if isinstance(name, str) and "." not in name}
+        for name in (name for name in named if "mean" in name):
+            mean, std = _numbers(named[name]), _numbers(named.get(name.replace("mean", "std")))
+            if all(map(_is_triple, (mean, std))):
+                yield tuple(round(value, 6) for value in mean), tuple(round(value, 6) for value in std)
+
+
+def _is_triple(values: Any) -> bool:
+    return isinstance(values, list | tuple) and len(values) == 3 and all(isinstance(v, int | float) for v in values)
+
+
 def _typed(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _typed(inner) for name, inner in value.items()}
@@ -129,8 +172,8 @@ def _translated(entries: Mapping[str, Any]) -> dict[str, Any]:
     said |= {name: None for name in ("model", "pretrained") if not isinstance(said.get(name), str)}
     if isinstance(said.get("std"), int | float) and "mean" not in said:  # that of some noise, or of initial weights
         del said["std"]
-    if said.get("imagenet_default_mean_and_std") is False:
-        said = {"mean": 0.5, "std": 0.5} | said
+    if isinstance(is_imagenets := said.get("imagenet_default_mean_and_std"), bool):
+        said = (_IMAGENETS if is_imagenets else {"mean": 0.5, "std": 0.5}) | said
     if all(isinstance(said.get(name), int) for name in ("val_crop_size", "val_resize_size")):
         said["crop_pct"] = said["val_crop_size"] / (said["val_resize_size"] + 0.5)  # timm rounds the side down
     kwargs = entries["model_args"] if isinstance(entries.get("model_args"), dict) else said.get("model_kwargs", {})

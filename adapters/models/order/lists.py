@@ -10,13 +10,13 @@ from typing import Any
 import yaml
 
 from adapters.errors import caution, first_line
-from adapters.models.tensor_files import read_entries
+from adapters.models.tensor_files import read_entries, tables_in
 
 MAX_BYTES = 4 * 2**20
 ClassLists = dict[str, list[str]]  # by where each was found
 
 _KEYS = ("class_names", "classes", "label_names", "id2label", "label2id", "class_to_idx", "idx_to_class", "CLASSES")
-_HOLDERS = ("pretrained_cfg", "config", "args", "hyper_parameters", "meta", "dataset_meta")
+_HOLDERS = ("pretrained_cfg", "config", "cfg", "args", "hyper_parameters", "meta", "dataset_meta")
 _STEM = re.compile(
     r"(.+[._-])?((id|idx|index)(2|_to_))?(class(es)?|labels?|synsets?|categories)"
     r"([._-]?(names?|list|map(ping)?|index|indices|words)|(2|_to_)(id|idx|index))?",
@@ -43,7 +43,8 @@ def saved_lists(weights: Path | None, folder: Path | None, known: Collection[str
 
 def names_in(holder: Any) -> list[str] | None:
     """Those that a checkpoint, a config or a module has under one of the usual keys."""
-    for table in (holder, *(_get(holder, name) for name in _HOLDERS)):
+    sections = [_get(holder, name) for name in _HOLDERS]
+    for table in (holder, *sections, *(inner for section in sections for inner in tables_in(section))):
         for key in _KEYS:
             if names := _listed(_get(table, key)):
                 return names
@@ -56,6 +57,8 @@ def _get(holder: Any, key: str) -> Any:
 
 def _listed(given: Any) -> list[str] | None:
     """From a list, or a table either way round. Names that only repeat the outputs' numbers are none."""
+    if hasattr(given, "tolist"):
+        given = given.tolist()
     if isinstance(given, Mapping):
         is_by_name = all(isinstance(value, int) for value in given.values())
         pairs = [(str(value), key) if is_by_name else (str(key), value) for key, value in given.items()]

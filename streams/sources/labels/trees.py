@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from streams.errors import StreamsError
-from streams.sources.files import Tree, is_image, is_litter
+from streams.sources.files import Tree, is_image, is_list, is_litter
 from streams.sources.ids import stem, text
 from streams.sources.labels.splits import ALL, TEST, TRAIN, Splits, column_marks, is_split, kind_of, mentions_both
 from streams.sources.labels.tables import split_line
@@ -15,6 +15,7 @@ Endings = dict[str, list[str]]  # a list may begin its paths at any folder, so: 
 Entry = tuple[Sequence[str], str]  # the cells of a row, and the split that it gives
 Files = Callable[[Path], Iterable[Path]]  # from a folder to what lies in its class folders
 
+_UNREAD = (".mat", ".npy", ".pkl", ".pickle", ".xlsx", ".xls")
 _REMEDY = "Give a list of the test images with --labels, or take every image with --split all."
 
 
@@ -72,8 +73,12 @@ def _listed_marks(tree: Tree) -> list[str | None] | None:
 
 
 def _marked_images(file: Path, endings: Endings, count: int) -> list[tuple[str, str]]:
+    is_json = file.suffix.lower() in (".json", ".jsonl")
+    if file.suffix.lower() in _UNREAD and (is_split(file.stem) or mentions_both(file.stem)):
+        raise StreamsError(f"{file} seems to divide the images into splits, but cannot be read.\n{_REMEDY}")
+    if not (file.is_file() and (is_json or is_list(file.name))):
+        return []
     content = file.read_text(encoding="utf-8-sig", errors="replace")
-    is_json = file.suffix.lower() == ".json"
     entries = _json_entries(content, file) if is_json else _text_entries(content, file, endings)
     found = [(images, mark) for cells, mark in entries if (images := _images_in(cells, endings))]
     # It has a row for each image, or is named for dividing them, but calls them by numbers of its own.
@@ -96,7 +101,8 @@ def _text_entries(content: str, file: Path, endings: Endings) -> list[Entry]:
 
 def _json_entries(content: str, file: Path) -> list[Entry]:
     try:
-        return list(_strings(json.loads(content), file.stem if kind_of(file.stem) else None))
+        objects = filter(str.strip, content.split("\n")) if file.suffix.lower() == ".jsonl" else [content]
+        return list(_strings(list(map(json.loads, objects)), file.stem if kind_of(file.stem) else None))
     except (ValueError, RecursionError):
         return []
 

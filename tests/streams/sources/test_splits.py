@@ -138,21 +138,24 @@ def test_a_list_for_each_split(build, tmp_path, images):
         {"trainval.txt": filled("images/{name}/{n}.png {label}")[:6]},
         {"info.csv": ["id,set", *filled("{n},{split}")]},
         {"split.json": [json.dumps({"train": filled("{name}/{n}.png")[:6], "test": filled("{name}/{n}.png")[6:]})]},
+        {"metadata.jsonl": filled('{{"file_name": "images/{name}/{n}.png", "split": "{split}"}}')},
     ],
 )
 def test_lists_beside_class_folders(build, tmp_path, files):
     root = tree(tmp_path / "source", "images/{name}/{n}.png")
     for name, lines in files.items():
         write(root / name, lines)
-    assert taken(build(root)) == EXPECTED
+    assert taken(build(root)) == taken(build(root / "images")) == EXPECTED
     assert len(taken(build(root, split="all"))) == len(ROWS)
 
 
-def test_a_division_in_numbers_of_its_own_is_refused(build, tmp_path):
+@pytest.mark.parametrize("name", ["train_test_split.txt", "train_list.mat"])
+@pytest.mark.parametrize("folder", ["", "images"])
+def test_a_division_that_cannot_be_followed_is_refused(build, tmp_path, name, folder):
     root = tree(tmp_path / "source", "images/{name}/bird{n}.png")
-    write(root / "train_test_split.txt", filled("{n} {test}"))
+    write(root / name, filled("{n} {test}"))
     with pytest.raises(StreamsError, match="seems to divide"):
-        build(root)
+        build(root / folder)
 
 
 @pytest.mark.parametrize(
