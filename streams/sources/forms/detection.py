@@ -53,6 +53,7 @@ def _listing(request: Request) -> Listing:
 
 def _list_folder(path: Path, request: Request) -> Listing:
     whole = Tree.of_folder(path)
+    request.read |= {file for file in whole.lists if is_list(file.name) and not file.is_relative_to(path)}
     if not whole.names and (files := {file.stem: file for file in children(path) if file.suffix.lower() == ".npz"}):
         return arrays.list_npz(lists.one_file(files, path, request), request.splits)
     # A flat folder's label file says which split each image is in, and the images' names need not.
