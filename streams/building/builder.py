@@ -11,9 +11,10 @@ from statistics import fmean
 from typing import Any
 
 import joblib
+from boltons.iterutils import bucketize, unique
 from rich.filesize import decimal
 
-from streams.building.staging import StagedImages, group_items, render_items, stage
+from streams.building.staging import StagedImages, render_items, stage
 from streams.console import say
 from streams.datasets import BUILT_IN
 from streams.errors import StreamsError, some
@@ -62,7 +63,9 @@ class Build:
 
     @cached_property
     def groups(self) -> list[list[Item]]:
-        return group_items(self.plan, self.source)
+        """The plan's distinct items, with those that are made from one picture together."""
+        items = unique(item for domain in self.plan for item in domain.pool + domain.holdout)
+        return list(bucketize(items, lambda item: item.source_id if self.source.rendering.corrupt else item).values())
 
     def summary(self) -> str:
         first, size = self.plan[0], self.description.image_size

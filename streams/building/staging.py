@@ -15,7 +15,7 @@ from streams.building.workers import in_processes
 from streams.console import progress, say
 from streams.durable import write_atomically
 from streams.errors import StreamsError, some
-from streams.plan import Domain, Item
+from streams.plan import Item
 from streams.sources import Source
 from streams.sources.pictures import WARNINGS, Loss, Picture
 from streams.sources.rendering import Rendering
@@ -48,14 +48,6 @@ class StagedImages:
         with open(self._chunks[chunk], "rb", buffering=0) as file:
             file.seek(offset)
             return file.read(size)
-
-
-def group_items(plan: Sequence[Domain], source: Source) -> list[list[Item]]:
-    """The plan's distinct items, with those that are made from one picture together."""
-    groups: dict[object, list[Item]] = {}
-    for item in dict.fromkeys(item for domain in plan for item in domain.pool + domain.holdout):
-        groups.setdefault(item.source_id if source.rendering.corrupt else item, []).append(item)
-    return list(groups.values())
 
 
 def render_items(items: list[Item], source: Source, seed: int) -> list[bytes]:
