@@ -4,6 +4,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from boltons.iterutils import unique
+
 from streams.errors import StreamsError
 from streams.plan import CLEAN, Shift
 from streams.sources.domains import clean, layouts, listed, released_arrays, released_trees
@@ -21,7 +23,7 @@ def open_source(request: Request) -> Source:
         nonstandard.append(f"the images are {size[0]}×{size[1]}, not {side}×{side}")
     _heed_own_name(request)
     _refuse_unheeded(request, source)
-    opened = replace(source, nonstandard=nonstandard + request.splits.departures)
+    opened = replace(source, nonstandard=nonstandard + unique(request.splits.departures))
     if not settings.base:
         return opened
     base = Shift(settings.base, 0)

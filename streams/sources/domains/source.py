@@ -78,7 +78,7 @@ def without_imagenet_training(catalogue: Catalogue, request: Request) -> Catalog
     scored = set(filter(request.settings.chosen_protocol.may_score, training))
     if splits.asked == ALL or not any(name.startswith("ILSVRC2012_val_") for name in stems.values()):
         if scored:
-            splits.depart(f"{len(scored):,} images are named as ImageNet's training images are")
+            splits.departures.append(f"{len(scored):,} images are named as ImageNet's training images are")
         return catalogue
     if splits.asked and not splits.found:
         chosen = splits.choose([VALIDATION, TRAIN] if training else [VALIDATION], request.location or "The source")

@@ -173,7 +173,7 @@ class Splits:
         if others := [name or "unmarked rows" for name in names if name not in chosen]:
             self.tell(f"Taking the split {chosen[0]} of {where}, and leaving out {some(others, 9)}.")
         if TRAIN in map(kind_of, chosen) and (len(names) > 1 or not self.lone_is_whole):
-            self.depart(_HAS_TRAINING)
+            self.departures.append(_HAS_TRAINING)
         return set(chosen)
 
     def rows(self, marks: Sequence[str | None], where: object, labels: Sequence[str | int | None] = ()) -> list[int]:
@@ -195,11 +195,7 @@ class Splits:
         if kind := kind_of(name):
             self.found = self.found or kind == kind_of(self.asked)
             if kind == TRAIN and not self.lone_is_whole:
-                self.depart(_HAS_TRAINING)
-
-    def depart(self, reason: str) -> None:
-        if reason not in self.departures:
-            self.departures.append(reason)
+                self.departures.append(_HAS_TRAINING)
 
     def tell(self, message: str) -> None:
         if message not in self._said:
