@@ -53,7 +53,8 @@ def test_sampling_leaves_a_quarter_of_table_1s_arithmetic(tmp_path, monkeypatch)
     monkeypatch.setenv("STREAMS_DATA", str(tmp_path / "data"))
     full, sampled = (jobs_of(ROOT / "recipes/table1.toml", run={"holdout_share": share})[2] for share in (1, 0.1))
     outline = streams.outline(scratch=tmp_path / "scratch", **full.stage.build | {"domains": ["fog"]})
-    assert outline.domains[0][2:] == (150_000, 5_000, 50_000)
+    (domain,) = outline.domains
+    assert (domain.length, domain.distinct, domain.holdout) == (150_000, 5_000, 50_000)
     assert forecast.Need(sampled, outline, PACE).seconds / forecast.Need(full, outline, PACE).seconds < 0.25
 
 
