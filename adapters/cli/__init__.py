@@ -1,9 +1,9 @@
-"""The `adapters` command, a file for each subcommand. torch is imported only once one needs it."""
+"""The `adapters` command. torch is imported only once a subcommand needs it."""
 
 import typer
 
 import streams
-from adapters.cli import check, compare, demo, listing, report, run, score, sweep
+from adapters.cli import exploring, reporting, running
 from adapters.runs.speed.owner import claim_process
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (run, score, sweep, report, compare, check, listing, demo):
+for module in (running, reporting, exploring):
     app.add_typer(module.commands)
 
 

@@ -5,24 +5,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 import streams
 from adapters.errors import AdaptersError
 
 RUNNING = ("torch", "timm", "psutil", "pandas")
 REPORTING = ("matplotlib", "jinja2", "pandas", "scipy", "textalloc")
-FLAG_NAMES = {"domains": "--domain", "parts": "--with"}
 
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other option. May be repeated.")
-]
-Folder = Annotated[Path, Argument(help="Every result.json below it is included.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Set aside a different result in --out.")]
-Share = Annotated[str, Option("--part", metavar="I/N", help="Take only part I of N of the runs, counting from 1.")]
-Jobs = Annotated[int, Option(min=1, max=256, help="Runs at once on each GPU, or on the CPU.")]
-Metrics = Annotated[
-    list[str] | None, Option("--metric", help="Such as online_acc, all_error or file.py:function. May be repeated.")
 ]
 
 

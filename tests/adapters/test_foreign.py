@@ -6,7 +6,7 @@ from torch import nn
 
 import adapters
 from adapters import AdaptersError
-from adapters.cli.listing import show
+from adapters.cli.exploring import show
 from adapters.methods import installed_methods
 from adapters.models import NAMED
 from tests.adapters.tiny import batches, tiny_model

@@ -1,22 +1,50 @@
-"""`adapters list`."""
+"""`adapters check`, `list` and `demo`, which need no benchmark of the user's."""
 
 import inspect
 import sys
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
-from adapters.cli.arguments import RUNNING, require
+from adapters.cli.arguments import REPORTING, RUNNING, Assignments, require, values
 from adapters.errors import AdaptersError
+from adapters.results.spec import RunSpec
 
 commands = Typer()
-
 _OTHER_MODELS = {
     "NAME": "Any timm model, such as resnet18.a1_in1k.",
     "USER/REPO": "A transformers classifier or CLIP model, or its folder.",
     "open_clip:ARCH/TAG": "Zero-shot CLIP, such as open_clip:ViT-B-32/laion2b_s34b_b79k.",
     "file.py:factory": "Your own: a function or class that returns an nn.Module.",
 }
+
+
+@commands.command()
+def check(
+    method: Annotated[str, Argument(help="file.py:Class, file.py:function or a method's name.")],
+    model: Annotated[str | None, Option(help="[default: a small CNN with random weights]")] = None,
+    weights: Annotated[Path | None, Option(help="For --model.")] = None,
+    parts: Annotated[list[str] | None, Option("--with", help=RunSpec.model_fields["parts"].description)] = None,
+    size: Annotated[int, Option(min=8, max=1024, help="The side of the made-up images.")] = 32,
+    assignments: Assignments = None,
+) -> None:
+    """Run the tests that every built-in method passes: resetting, resuming, predicting, odd batches and --la."""
+    require(*RUNNING)
+    from adapters.guard.checks import Trial, run_checks, small_model
+    from adapters.methods import find_method
+    from adapters.models import load_model
+
+    factory = partial(load_model, model, weights) if model else small_model
+    failed = 0
+    for title, verdict, reason in run_checks(
+        Trial(find_method(method)[0], {"parts": parts or (), **values(assignments)}, factory, size)
+    ):
+        print(f"{verdict:<8}{title}{f': {reason}.' if reason else ''}")
+        failed += verdict == "FAILED"
+    if failed:
+        raise AdaptersError(f"{method} failed {failed} check(s).")
 
 
 @commands.command("list")
@@ -27,6 +55,17 @@ def show(what: Annotated[str | None, Argument(help="methods or models. [default:
         raise AdaptersError.unknown("list", what, listings)
     require(*RUNNING)
     print("\n\n".join(listing() for name, listing in listings.items() if what in (name, None)))
+
+
+@commands.command()
+def demo(
+    out: Annotated[Path, Option(help="The folder for its benchmarks, results and figure.")] = Path("demo"),
+) -> None:
+    """Show forgetting, and logit adjustment against it, on real digits. Offline."""
+    require(*RUNNING, *REPORTING)
+    from adapters.demo import demo
+
+    demo(out)
 
 
 def _methods() -> str:

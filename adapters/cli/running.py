@@ -1,0 +1,149 @@
+"""`adapters run`, `score` and `sweep`, which write results."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BaseModel, Field
+from typer import Argument, Option, Typer
+
+import streams
+from adapters.cli.arguments import RUNNING, Assignments, paths, require, values
+from adapters.errors import AdaptersError
+from adapters.results.result import RESULT
+from adapters.results.spec import Role, RunSpec
+
+if TYPE_CHECKING:
+    from adapters.studies.workers import Outcome
+
+commands = Typer()
+
+FLAG_NAMES = {"domains": "--domain", "parts": "--with"}
+Overwrite = Annotated[bool, Option("--overwrite", help="Set aside a different result in --out.")]
+Share = Annotated[str, Option("--part", metavar="I/N", help="Take only part I of N of the runs, counting from 1.")]
+Jobs = Annotated[int, Option(min=1, max=256, help="Runs at once on each GPU, or on the CPU.")]
+
+
+class _Shorthands(BaseModel):
+    """The commonest of what --set reaches. Their checks and defaults are with the method, which needs torch."""
+
+    lr: float | None = Field(None, description="The learning rate. The default is the published one.")
+    optimizer: str | None = Field(None, description="sgd or adam. The default is the published one.")
+    tau: float | None = Field(None, description="With --la, the adjustment's strength.")
+    alpha: float | None = Field(None, description="With --la, the weight of the old prior.")
+    warmup: int | None = Field(None, description="With --la, the steps before the adjustment begins.")
+    prior: str | None = Field(None, description="With --la: prediction, softmax or oracle.")
+    pan: bool = Field(False, description="Train on prior-adjusted statistics.")
+
+
+@commands.command()
+@streams.with_flags(RunSpec, skip=["options", "trajectory"], names=FLAG_NAMES)
+@streams.with_flags(_Shorthands)
+def run(
+    benchmark: Annotated[str, Argument(help=RunSpec.model_fields["benchmark"].description)],
+    *,
+    assignments: Assignments = None,
+    out: Annotated[Path, Option(help="The folder for result.json.")],
+    overwrite: Overwrite = False,
+    **given: Any,
+) -> None:
+    """Run one method on a benchmark. A killed run goes on from its last evaluation point."""
+    require(*RUNNING)
+    from adapters.runs.runner import execute
+
+    spec = RunSpec.parse(benchmark=benchmark, options=values(assignments), **given)
+    result, reused = execute(spec, out, overwrite)
+    print(result.table())
+    if spec.clean_images and not result.source_images:
+        print(f"Note: {result.method} takes no source images, so --clean-images was not read.")
+    print(f"{out / RESULT} already held this run." if reused else f"Wrote {out / RESULT}.")
+
+
+@commands.command()
+@streams.with_flags(RunSpec, only=[*sorted(RunSpec.names(Role.SCORING)), "device"], names=FLAG_NAMES)
+def score(
+    folder: Annotated[Path, Argument(help="The --out of a finished run, or a folder of them such as a sweep's.")],
+    out: Annotated[Path, Option(help="Another folder, for the new results.")],
+    eval_points: Annotated[
+        str | None, Option(metavar="N|protocol", help="A number that divides 100, or the protocol's points.")
+    ] = None,
+    *,
+    assignments: Assignments = None,
+    jobs: Jobs = 1,
+    part: Share = "1/1",
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Score on this Ray cluster.")] = None,
+    overwrite: Overwrite = False,
+    **given: Any,
+) -> None:
+    """Score finished runs again from their trajectories, without adapting. What you leave out stays as it was."""
+    require(*RUNNING)
+    from adapters.runs.runner import execute
+    from adapters.studies import sweep as sweeps
+    from adapters.studies.rescoring import scoring_jobs
+    from adapters.studies.workers import Site
+
+    if folder.resolve().is_relative_to(out.resolve()):
+        raise AdaptersError(f"The runs to score are in {out}. Choose another --out.")
+    found = scoring_jobs(folder, out, {"eval_points": eval_points, **given, **values(assignments)})
+    if [job.name for job in found] == ["."] and not ray:
+        print(execute(found[0].spec, out, overwrite)[0].table())
+        print(f"The result is {out / RESULT}.")
+    else:
+        _conclude(sweeps.sweep(sweeps.part_of(found, part), Site(out.resolve(), jobs), ray), out)
+
+
+@commands.command()
+def sweep(
+    recipe: Annotated[Path, Argument(help="A TOML file; see recipes/.")],
+    out: Annotated[Path, Option(help="The folder for benchmarks and runs.")],
+    source: Annotated[list[str] | None, Option(metavar="DATASET=PATH", help="Where a dataset is.")] = None,
+    weights: Annotated[list[str] | None, Option(metavar="MODEL=FILE", help="A model's weights.")] = None,
+    assignments: Assignments = None,
+    benchmarks: Annotated[Path | None, Option(help="Where to keep benchmarks. [default: OUT/benchmarks]")] = None,
+    jobs: Jobs = 1,
+    workers: Annotated[
+        int | None, Option(min=1, max=256, help="Processes that build benchmarks. [default: all cores]")
+    ] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+    cache: Annotated[Path | None, Option(help="Where to keep decoded images meanwhile. [default: OUT]")] = None,
+    cache_size: Annotated[float, Option(min=0, max=1e6, metavar="GB", help="Their limit for each benchmark.")] = 50,
+    part: Share = "1/1",
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Time a few steps, print the hours, memory and disk, and stop.")
+    ] = False,
+    build_only: Annotated[bool, Option("--build-only", help="Build the benchmarks, and stop.")] = False,
+    smoke: Annotated[bool, Option("--smoke", help="Try the grid on a few digits, in seconds.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Download missing datasets.")] = False,
+) -> None:
+    """Run a recipe. The same command finishes a sweep that was killed."""
+    require(*RUNNING)
+    from adapters.studies import sweep as sweeps
+    from adapters.studies.forecast import forecast
+    from adapters.studies.jobs import Overrides
+    from adapters.studies.plan import expand
+    from adapters.studies.workers import Site
+
+    overrides = Overrides(paths(source), paths(weights), values(assignments), smoke)
+    chosen = sweeps.part_of(expand(recipe, benchmarks or out / "benchmarks", overrides), part)
+    site = Site(out.resolve(), jobs, cache and cache.resolve(), round(cache_size * 1e9))
+    if dry_run:
+        forecast(sweeps.expected_jobs(chosen), site, workers)
+        return
+    if build_only:
+        faults = sweeps.build_benchmarks(chosen, download=yes, workers=workers)
+        if reasons := dict.fromkeys(filter(None, faults.values())):
+            raise AdaptersError("\n".join(reasons))
+        print(f"{len(faults)} benchmark(s) are built.")
+        return
+    _conclude(sweeps.sweep(chosen, site, ray, download=yes, workers=workers), out)
+
+
+def _conclude(outcomes: "list[Outcome]", out: Path) -> None:
+    counts = Counter(outcome.status for outcome in outcomes)
+    diverged = f" {counts['diverged']} trial(s) diverged." if counts["diverged"] else ""
+    print(
+        f"{counts['done']} done, {counts['skipped']} skipped, {counts['failed']} failed.{diverged} "
+        f"Next: adapters report {out}"
+    )
+    if failures := Counter(outcome.message for outcome in outcomes if outcome.status == "failed"):
+        raise AdaptersError("\n".join(f"{count} run(s) failed: {message}" for message, count in failures.items()))
