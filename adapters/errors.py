@@ -48,3 +48,12 @@ def require(module: str, extra: str) -> Any:
 def first_line(error: BaseException) -> str:
     """What another library's error says, short enough to quote."""
     return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0][:200]}"
+
+
+@contextmanager
+def reported_as(problem: str, remedy: str = "") -> Iterator[None]:
+    """A library or a user's factory may raise anything, and what it says is quoted after `problem`."""
+    try:
+        yield
+    except Exception as error:
+        raise AdaptersError(f"{problem} {first_line(error)}\n{remedy}".rstrip()) from error

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from adapters.errors import AdaptersError, first_line
+from adapters.errors import AdaptersError, reported_as
 from adapters.provenance import digest_of, file_of, is_local, with_imports
 from adapters.reads import digest_with_reads, forget, has_changed, listen, sources_read, watching
 
@@ -25,11 +25,8 @@ def load_plugin(reference: str) -> tuple[Any, str]:
         raise AdaptersError(f"{where} does not exist. Give file.py:name or module:name.")
     _enter(Path(where).resolve().parent if is_file else Path.cwd())
     listen()
-    try:
-        with watching():
-            module = _run_file(Path(where).resolve()) if is_file else importlib.import_module(where)
-    except Exception as error:
-        raise AdaptersError(f"Cannot import {where}. {first_line(error)}") from error
+    with reported_as(f"Cannot import {where}."), watching():
+        module = _run_file(Path(where).resolve()) if is_file else importlib.import_module(where)
     if not hasattr(module, name):
         raise AdaptersError.unknown(f"name in {where}:", name, [n for n in vars(module) if not n.startswith("_")])
     thing = getattr(module, name)

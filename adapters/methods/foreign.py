@@ -12,7 +12,7 @@ from adapters.core import options
 from adapters.core.adapter import Adapter
 from adapters.core.process import seeded
 from adapters.core.snapshot import Snapshot
-from adapters.errors import AdaptersError, first_line
+from adapters.errors import AdaptersError, reported_as
 from adapters.models.outputs import are_probabilities
 
 
@@ -34,11 +34,8 @@ class Foreign(Adapter):
             layer.track_running_stats = layer.running_mean is not None
         self.network.passes.clear()  # they cannot be counted
         own = self.Options.model_fields.keys() & inspect.signature(type(self).function).parameters.keys()
-        try:
-            with seeded(self.options.seed):
-                self.module = type(self).function(self.model, **{name: getattr(self.options, name) for name in own})
-        except Exception as error:
-            raise AdaptersError(f"{type(self).__name__} failed when given the model. {first_line(error)}") from error
+        with reported_as(f"{type(self).__name__} failed when given the model."), seeded(self.options.seed):
+            self.module = type(self).function(self.model, **{name: getattr(self.options, name) for name in own})
         if not callable(self.module):
             raise AdaptersError(f"{type(self).__name__} returned {type(self.module).__name__}, which cannot be called.")
         self._first = self._latest = Snapshot(self.module)

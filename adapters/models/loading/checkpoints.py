@@ -9,8 +9,7 @@ from typing import TypeVar
 from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
-from adapters.errors import AdaptersError, caution
-from adapters.models.faults import reported_as
+from adapters.errors import AdaptersError, caution, reported_as
 from adapters.models.tensor_files import read_tensors
 
 M = TypeVar("M", bound=nn.Module)

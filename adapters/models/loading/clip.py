@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from boltons.iterutils import chunked
 from torch import Tensor, nn
 
-from adapters.errors import AdaptersError, require
-from adapters.models.faults import reported_as
+from adapters.errors import AdaptersError, reported_as, require
 from adapters.models.loading.checkpoints import load_weights
 from adapters.models.loading.opened import Opened
 from adapters.models.loading.training import Training, read_settings

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from adapters.errors import AdaptersError
-from adapters.models.faults import reported_as
+from adapters.errors import AdaptersError, reported_as
 from adapters.models.loading.checkpoints import load_weights
 from adapters.models.loading.opened import Opened
 from adapters.models.order.lists import names_in

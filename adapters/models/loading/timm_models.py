@@ -8,8 +8,7 @@ from typing import Any
 from PIL import Image
 from torch import Tensor
 
-from adapters.errors import AdaptersError
-from adapters.models.faults import reported_as
+from adapters.errors import AdaptersError, reported_as
 from adapters.models.loading.checkpoints import fetch, load_weights
 from adapters.models.loading.opened import Opened
 from adapters.models.loading.training import Training, read_settings

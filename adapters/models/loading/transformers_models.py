@@ -10,8 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from adapters.errors import AdaptersError, require
-from adapters.models.faults import reported_as
+from adapters.errors import AdaptersError, reported_as, require
 from adapters.models.loading.checkpoints import file_and_entry, load_weights
 from adapters.models.loading.clip import CHECKED_PROMPTS, ZeroShot, prompts
 from adapters.models.loading.opened import Opened

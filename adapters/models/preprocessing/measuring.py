@@ -9,8 +9,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from adapters.errors import AdaptersError
-from adapters.models.faults import reported_as
+from adapters.errors import AdaptersError, reported_as
 from adapters.models.preprocessing.normalized import Channels, Frame, Normalized, Size
 
 Pipeline = Callable[[Image.Image], Tensor]  # from an RGB image to the network's input
