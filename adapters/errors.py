@@ -2,13 +2,16 @@
 
 import importlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from streams import StreamsError, install_hint
 
+M = TypeVar("M", bound=BaseModel)
 _gathered: ContextVar[list[str] | None] = ContextVar("cautions", default=None)
 
 
@@ -57,3 +60,11 @@ def reported_as(problem: str, remedy: str = "") -> Iterator[None]:
         yield
     except Exception as error:
         raise AdaptersError(f"{problem} {first_line(error)}\n{remedy}".rstrip()) from error
+
+
+def validated(kind: type[M], values: Mapping[str, Any], what: str, keys: Iterable[str] = ()) -> M:
+    """The values as a `kind`, or else pydantic's first complaint. A misspelt name gets a hint from `keys`."""
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        raise AdaptersError.invalid(what, error, keys) from None

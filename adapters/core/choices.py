@@ -5,11 +5,11 @@ from functools import cache
 from itertools import combinations
 from typing import Any
 
-from pydantic import ValidationError, create_model
+from pydantic import create_model
 
 from adapters.core.options import Options, Setting
 from adapters.core.part import Part
-from adapters.errors import AdaptersError, caution
+from adapters.errors import AdaptersError, caution, validated
 
 
 def all_options(own: type[Options], *offered: type[Part]) -> type[Options]:
@@ -80,10 +80,7 @@ class Choices:
         return part.Options.model_fields.keys() - self._own.model_fields.keys()
 
     def _parse(self, values: Mapping[str, Any]) -> Options:
-        try:
-            return self._all(**values)
-        except ValidationError as error:
-            raise AdaptersError.invalid("option", error, self._all.model_fields) from None
+        return validated(self._all, values, "option", self._all.model_fields)
 
 
 def is_ours(kind: type) -> bool:

@@ -4,9 +4,9 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from adapters.errors import AdaptersError
+from adapters.errors import AdaptersError, validated
 
 EVALUATION_POINTS = 20  # unless the protocol fixes them
 
@@ -110,7 +110,5 @@ class RunSpec(BaseModel):
             del given["holdout_share"]
         if {"input_mean", "input_std"} & set(options):
             raise AdaptersError("A run gives the model pixels in [0, 1]. Normalise them in the model's own forward.")
-        try:
-            return cls(**{name: value for name, value in given.items() if name in cls.model_fields}, options=options)
-        except ValidationError as error:
-            raise AdaptersError.invalid("run setting", error) from None
+        own = {name: value for name, value in given.items() if name in cls.model_fields}
+        return validated(cls, own | {"options": options}, "run setting")

@@ -8,15 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 import streams
 from adapters.core.adapter import Adapter
 from adapters.core.choices import all_options
 from adapters.core.learner import Learner
 from adapters.core.options import LearnerOptions, Options
 from adapters.core.part import Part
-from adapters.errors import AdaptersError
+from adapters.errors import AdaptersError, validated
 from adapters.methods import find_method, name_of, parts_for
 from adapters.parts import SWITCHED
 from adapters.results.spec import Role, RunSpec
@@ -161,10 +159,7 @@ class Maker:
         run |= {key: self._path(run[key]) for key in RunSpec.names(Role.PATH) if key in run}
         spec = RunSpec.parse(benchmark=stage.location, **run)
         check_switches(run, spec)
-        try:
-            check_switches(spec.options, options(**spec.options))
-        except ValidationError as error:
-            raise AdaptersError.invalid("option", error) from None
+        check_switches(spec.options, validated(options, spec.options, "option"))
         return spec
 
     def _domain(self, entry: Table, name: str) -> str:

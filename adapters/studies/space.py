@@ -6,9 +6,9 @@ import json
 import math
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt, model_validator
 
-from adapters.errors import AdaptersError
+from adapters.errors import AdaptersError, validated
 from adapters.studies.recipe import Table, Tune
 
 MAX_GRID = 10_000
@@ -64,10 +64,7 @@ def _axis(name: str, values: Any) -> list[Any] | Range:
         return list({repr(value): value for value in values}.values())
     if not isinstance(values, dict):
         raise AdaptersError(f"The axis {name} must be a list of values, or {{ low = …, high = …, log = true }}.")
-    try:
-        return Range(**values)
-    except ValidationError as error:
-        raise AdaptersError.invalid(f"range of {name}:", error, Range.model_fields) from None
+    return validated(Range, values, f"range of {name}:", Range.model_fields)
 
 
 def _draw(values: list[Any] | Range, seed: int, name: str, draw: int) -> Any:
