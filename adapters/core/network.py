@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from adapters.core import process
 from adapters.core.options import Options
+from adapters.core.process import borrowed
 from adapters.core.snapshot import Snapshot
 from adapters.core.speed.compiled import Compiled
 from adapters.core.speed.slimming import Slimmer
@@ -105,34 +106,20 @@ class Network:
         """What a model that changes as it runs, even in eval mode, holds now."""
         return Snapshot(self.model if self.has_own_state else None, (nn.Parameter,))
 
-    @contextmanager
-    def eager(self) -> Iterator[None]:
+    def eager(self) -> AbstractContextManager[None]:
         """For passes with temporary hooks, which compiled code would not see."""
-        compiled, self._compiled = self._compiled, None
-        try:
-            yield
-        finally:
-            self._compiled = compiled
+        return borrowed(self, "_compiled", None)
 
-    @contextmanager
-    def recalling(self, logits: Tensor, features: Tensor | None = None) -> Iterator[None]:
+    def recalling(self, logits: Tensor, features: Tensor | None = None) -> AbstractContextManager[None]:
         """Within the block a pass gives these, which the caller has kept from an earlier pass on the same images."""
-        self._recalled = logits, features
-        try:
-            yield
-        finally:
-            self._recalled = None
+        return borrowed(self, "_recalled", (logits, features))
 
     @contextmanager
     def backward(self) -> Iterator[None]:
         """For a backward pass, in which activation checkpointing runs layers again."""
         self.passes["backward"] += 1
-        self._replaying = True
-        try:
-            with rerouted(self._forwards), self._tuning(self._learns_from_odd_sizes):
-                yield
-        finally:
-            self._replaying = False
+        with borrowed(self, "_replaying", True), rerouted(self._forwards), self._tuning(self._learns_from_odd_sizes):
+            yield
 
     def _run(self, images: Tensor, update: bool | None, labels: Tensor | None) -> tuple[Tensor, Tensor | None]:
         self.passes["forward"] += 1

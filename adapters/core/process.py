@@ -51,6 +51,17 @@ _seeds: list[int] = []  # of the open `seeded` blocks
 
 
 @contextmanager
+def borrowed(owner: object, name: str, value: object) -> Iterator[None]:
+    """Within the block the attribute has this value."""
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
 def exact_fp32(device: torch.device) -> Iterator[None]:
     """New tensors are float32, and no product is rounded to TF32 or bf16. Threads' blocks may end in any order."""
     with TURN:
@@ -93,12 +104,8 @@ def plain_modes(device: torch.device) -> Iterator[None]:
 @contextmanager
 def untuned() -> Iterator[None]:
     """cuDNN chooses kernels by rule of thumb. Timing them all, as it may have been asked to, takes seconds a shape."""
-    with TURN:
-        before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-        try:
-            yield
-        finally:
-            torch.backends.cudnn.benchmark = before
+    with TURN, borrowed(torch.backends.cudnn, "benchmark", False):
+        yield
 
 
 class Draws:

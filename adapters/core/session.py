@@ -227,15 +227,10 @@ class Session:
     def _stepping(self) -> Iterator[None]:
         assembly = self._assembly
         assembly.generators.clear()
-        assembly.has_learnt = torch.zeros_like(self.method.finite)
-        for network in assembly.networks:
-            network.stepping = True
-        try:
-            yield
-        finally:
-            assembly.has_learnt = None
+        with process.borrowed(assembly, "has_learnt", torch.zeros_like(self.method.finite)), ExitStack() as stack:
             for network in assembly.networks:
-                network.stepping = False
+                stack.enter_context(process.borrowed(network, "stepping", True))
+            yield
 
     def _has_changed(self, before: Mapping[str, Tensor]) -> Tensor:
         changed = cast(Tensor, self._assembly.has_learnt)

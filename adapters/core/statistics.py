@@ -1,13 +1,14 @@
 """How a BatchNorm layer gets its mean and variance. Further rules are in `adapters.parts`."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from adapters.core.process import borrowed
 from adapters.core.state import Keeper
 from adapters.errors import AdaptersError
 from adapters.models.layers import BatchNorm
@@ -186,14 +187,10 @@ def is_single(features: Tensor) -> bool:
 @contextmanager
 def ruled(rules: Mapping[Layer, Statistics]) -> Iterator[None]:
     """Within the block these layers have other rules, and the state that they had."""
-    before = {layer: layer.rule for layer in rules}
-    try:
+    with ExitStack() as stack:
         for layer, rule in rules.items():
-            layer.rule = rule
+            stack.enter_context(borrowed(layer, "rule", rule))
         yield
-    finally:
-        for layer, rule in before.items():
-            layer.rule = rule
 
 
 def use_batch_statistics(layers: Iterable[BatchNorm], enabled: bool) -> None:
