@@ -39,6 +39,10 @@ AUTHORS_VARIANT = {
 }
 
 
+def conventions(authors_stream: bool, authors_variant: bool) -> dict[str, str]:
+    return CONVENTIONS | (AUTHORS_STREAM if authors_stream else {}) | (AUTHORS_VARIANT if authors_variant else {})
+
+
 class Curve(BaseModel):
     """Hold-out accuracy at step 0 and at each evaluation point. `hidden` is null when every class is visible."""
 

@@ -20,16 +20,7 @@ from adapters.models.loading.checkpoints import file_and_entry
 from adapters.parts import LogitAdjustment
 from adapters.provenance import code_of
 from adapters.reads import digest_with_reads, watching
-from adapters.results.result import (
-    AUTHORS_STREAM,
-    AUTHORS_VARIANT,
-    CONVENTIONS,
-    RESULT,
-    BenchmarkFacts,
-    DomainResult,
-    Result,
-    Scores,
-)
+from adapters.results.result import RESULT, BenchmarkFacts, DomainResult, Result, Scores, conventions
 from adapters.results.spec import EVALUATION_POINTS, Role, RunSpec
 from adapters.runs import machine
 from adapters.runs.calibration import Calibration
@@ -87,7 +78,6 @@ class Ready:
 
     def result(self, domains: dict[str, DomainResult], seconds: float) -> Result:
         manifest, options = self.benchmark.manifest, self.method.options
-        conventions = CONVENTIONS | (AUTHORS_STREAM if self.benchmark.scored_every else {})
         return Result(
             **Scores.mean_of(domains.values()),
             key=self.key,
@@ -110,7 +100,7 @@ class Ready:
             source_data=self.calibration.uses_source,
             outputs=options.kept_outputs,
             notes=self.notes,
-            conventions=conventions | (AUTHORS_VARIANT if getattr(options, "variant", "") == "authors" else {}),
+            conventions=conventions(bool(self.benchmark.scored_every), getattr(options, "variant", "") == "authors"),
             environment=self._environment(),
             seconds=round(seconds, 2),
             domains=domains,
