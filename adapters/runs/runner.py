@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ from adapters.runs.domain import DomainRun
 from adapters.runs.folder import CLASS_STATISTICS_FILE, MODEL_FILE, clear_unfinished, make_room
 from adapters.runs.ready import Ready
 from adapters.runs.scoring.trajectory import scoring_spec
-from adapters.runs.tracking import Tracker, find_tracker, log_point, tracking
+from adapters.runs.tracking import Tracker, find_tracker, log_point
 
 LOCK_SECONDS = 5  # a killed run takes a moment to let go
 
@@ -48,12 +48,11 @@ class Run(Ready):
         settings |= self.options
         try:
             # Again, as the user's files have run by now, and may have asked for TF32.
-            with (
-                exact_fp32(self.device),
-                gather_cautions(self.notes),
-                tracking(self._tracker, out, settings) as tracker,
-            ):
-                return self._execute(out, advance, tracker)
+            with exact_fp32(self.device), gather_cautions(self.notes):
+                tracker = self._tracker()
+                tracker.start(out, settings)
+                with closing(tracker):
+                    return self._execute(out, advance, tracker)
         except Exception as error:
             self._status.model_copy(update={"error": str(error) or type(error).__name__}).write(out)
             raise

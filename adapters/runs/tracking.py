@@ -1,7 +1,6 @@
 """Sending a run's curves to an experiment tracker while it goes on."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -54,14 +53,6 @@ def find_tracker(name: str | None) -> type[Tracker]:
     if not (isinstance(tracker, type) and issubclass(tracker, Tracker)):
         raise AdaptersError(f"{name} is not a tracker. Subclass adapters.Tracker.")
     return tracker
-
-
-@contextmanager
-def tracking(kind: type[Tracker], out: Path, settings: dict[str, Any]) -> Iterator[Tracker]:
-    tracker = kind()
-    tracker.start(out, settings)
-    with closing(tracker):
-        yield tracker
 
 
 def log_point(tracker: Tracker, domain: str, trace: Trace, position: Callable[[int], int]) -> None:
