@@ -1,7 +1,6 @@
 """The images that a method sees before the stream."""
 
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +43,8 @@ class Calibration:
             if lacking := found.offered - len(found.images):
                 caution(f"{lacking:,} of the {found.offered:,} clean images look like scored ones, and were left out.")
             if found.labels is not None and (kept := method.options.kept_outputs) is not None:
-                self._keep(found.images, found.labels, kept)
+                rows = np.isin(found.labels, kept)
+                self._images, self._labels = found.images[rows], np.searchsorted(kept, found.labels[rows])
         elif "source images" in method.assembly.needs:
             raise AdaptersError(
                 f"{name} needs {'labelled ' if labelled else ''}source images. Give --clean-images PATH."
@@ -85,10 +85,6 @@ class Calibration:
 
     def _spans(self, length: int) -> list[slice]:
         return batch_spans(length, self._method.options.batch_size, self._method.predictor.smallest_batch)
-
-    def _keep(self, images: np.ndarray, labels: np.ndarray, kept: Sequence[int]) -> None:
-        rows = np.isin(labels, kept)
-        self._images, self._labels = images[rows], np.searchsorted(kept, labels[rows])
 
 
 def _saved_files(method: Adapter) -> dict[str, Path]:

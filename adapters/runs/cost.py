@@ -21,7 +21,7 @@ class Meter:
     """
 
     def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+        self._passes = subject.passes
         self._device = _Gpu(subject.device) if subject.device.type == "cuda" else _Cpu()
         self._counts_memory = process_is_ours() and not subject.method.options.cuda_graph  # a replay allocates nothing
         if self._counts_memory:
@@ -32,10 +32,10 @@ class Meter:
     @contextmanager
     def step(self, is_typical: bool = True) -> Iterator[None]:
         """A step that is spared the model's pass would make its method look cheap, so it has no time or memory."""
-        before, start = self._passes(), self._device.now()
+        before, start = dict(self._passes), self._device.now()
         yield
         self._times.append((start, self._device.now()) if is_typical else None)
-        passes = {kind: count - before[kind] for kind, count in self._passes().items()}
+        passes = {kind: count - before[kind] for kind, count in self._passes.items()}
         is_counted = is_typical and self._counts_memory
         self._counts.append({"peak_bytes": self._device.peak() if is_counted else None, **passes})
 
@@ -43,9 +43,6 @@ class Meter:
         """A row for each step. This waits for the device."""
         seconds = [self._device.between(*times) if times else None for times in self._times]
         return [{"seconds": spent, **counts} for spent, counts in zip(seconds, self._counts, strict=True)]
-
-    def _passes(self) -> dict[str, int]:
-        return dict(self._subject.passes)
 
 
 class _Cpu:

@@ -42,10 +42,8 @@ def clear_unfinished(out: Path) -> None:
 
 def _owners(out: Path) -> dict[Path, str | None]:
     """The key that each file states. The result comes last, so that it outlasts an interrupted move."""
-    owners = {path: _stated_key(path) for name in SCHEMAS if (path := out / name).exists()}
-    owners |= {
-        path: _stated_key(path) for path in [*out.glob(MODEL_FILE.format("*")), *out.glob(CLASS_STATISTICS_FILE)]
-    }
+    patterns = [*SCHEMAS, MODEL_FILE.format("*"), CLASS_STATISTICS_FILE]
+    owners = {path: _stated_key(path) for pattern in patterns for path in out.glob(pattern)}
     if (out / RESULT).exists():
         result = Result.read(out / RESULT)
         if result.format_version < 3 and result.run.save_model:  # its models do not state their run
