@@ -33,7 +33,9 @@ def part_of(tasks: Sequence[Task], part: str) -> Sequence[Task]:
 
 def expected_jobs(tasks: Sequence[Task]) -> list[Job]:
     """The test runs of a search's defaults come twice, to stand for its winner's as well."""
-    return [*_first_jobs(tasks), *_default_tests(tasks), *_default_tests(tasks)]
+    first = _distinct(job for task in tasks for job in (task.trials if isinstance(task, Search) else [task]))
+    default_tests = [job for task in tasks if isinstance(task, Search) for job in task.candidates[0].test]
+    return [*first, *default_tests, *default_tests]
 
 
 def build_benchmarks(tasks: Sequence[Task], download: bool, workers: int | None) -> dict[str, str | None]:
@@ -114,15 +116,6 @@ def _clearing_cache(outcomes: Iterable[Outcome], jobs: list[Job], site: Site) ->
         site.decoded.rmdir()
 
 
-def _default_tests(tasks: Sequence[Task]) -> list[Job]:
-    return [job for task in tasks if isinstance(task, Search) for job in task.candidates[0].test]
-
-
-def _first_jobs(tasks: Sequence[Task]) -> list[Job]:
-    """Those that wait for no selection."""
-    return _distinct(job for task in tasks for job in (task.trials if isinstance(task, Search) else [task]))
-
-
 def _distinct(jobs: Iterable[Job]) -> list[Job]:
     """Those of one benchmark together, so that few are decoded at a time."""
     by_stage: dict[str, dict[str, Job]] = {}
@@ -133,7 +126,7 @@ def _distinct(jobs: Iterable[Job]) -> list[Job]:
 
 def _set_aside_outdated(tasks: Sequence[Task], out: Path) -> None:
     """Results on a benchmark that has since been replaced, even of runs that the recipe no longer lists."""
-    for stage in {job.stage.name: job.stage for job in [*_first_jobs(tasks), *_default_tests(tasks)]}.values():
+    for stage in {job.stage.name: job.stage for job in expected_jobs(tasks)}.values():
         if not Path(stage.location, "manifest.json").exists():
             continue
         for path in out.glob(f"*/{stage.name}/*/{RESULT}"):
