@@ -4,7 +4,6 @@ import logging
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from adapters.errors import AdaptersError, first_line, require
@@ -48,10 +47,7 @@ def _with_devices(ray: Any, jobs: Sequence[Job]) -> Sequence[Job]:
     device = "cuda" if ray.cluster_resources().get("GPU") or _can_add_gpus(ray) else "cpu"
     if device == "cpu":
         print("The cluster has no GPU, so CPUs are used. If it adds GPUs, pass --set device=cuda.", file=sys.stderr)
-    return [
-        replace(job, spec=job.spec.model_copy(update={"device": device})) if job.spec.device == "auto" else job
-        for job in jobs
-    ]
+    return [job.on(device) if job.spec.device == "auto" else job for job in jobs]
 
 
 def _can_add_gpus(ray: Any) -> bool:

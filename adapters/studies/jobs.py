@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,9 @@ class Job:
     name: str  # its folder, below the sweep's
     stage: Stage
     spec: RunSpec
+
+    def on(self, device: str) -> "Job":
+        return replace(self, spec=self.spec.model_copy(update={"device": device}))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -88,7 +88,7 @@ def run_locally(jobs: Sequence[Job], site: Site) -> Iterator[Outcome]:
         if entry := next((entry for entry in waiting if entry[1] in (None, gpu)), None):
             waiting.remove(entry)
             worker = worker or ProcessPoolExecutor(1, spawn, _set_up, (gpu, threads, lifeline))
-            job = entry[0] if entry[1] is None else _on_only_gpu(entry[0])
+            job = entry[0] if entry[1] is None else entry[0].on("cuda")  # a worker sees no GPU but its own
             running[worker.submit(run_job, job, site)] = job, gpu, worker
         elif worker:
             worker.shutdown()
@@ -123,11 +123,6 @@ def _gpus() -> list[str]:
 def _named_gpu(job: Job) -> str | None:
     number = machine.card_number(job.spec.device) if ":" in job.spec.device else None
     return None if number is None else _gpus()[number]
-
-
-def _on_only_gpu(job: Job) -> Job:
-    """A worker sees no GPU but its own."""
-    return replace(job, spec=job.spec.model_copy(update={"device": "cuda"}))
 
 
 def _outcome(job: Job, future: Future[Outcome]) -> Outcome:
