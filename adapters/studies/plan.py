@@ -41,9 +41,9 @@ def expand(path: Path, benchmarks: Path, overrides: Overrides) -> list[Task]:
     tasks: dict[str, Task] = {}
     count = 0
     for task in _tuned(recipe, recipe.tune, cells, maker) if recipe.tune else (_job(cell, maker) for cell in cells):
-        if isinstance(task, Search) or isinstance(tasks.get(task.name), Search):
-            _check_is_new(task, tasks)
-        tasks.setdefault(task.name, task)
+        first = tasks.setdefault(task.name, task)
+        if (isinstance(task, Search) or isinstance(first, Search)) and first != task:
+            raise AdaptersError(f"{Path(task.name).name} is listed twice with different axes. List it once.")
         if (count := count + (len(task.trials) if isinstance(task, Search) else 1)) > MAX_RUNS:
             raise too_many
     return list(tasks.values())
@@ -96,18 +96,9 @@ def _datasets(recipe: Recipe, maker: Maker) -> list[str]:
 def _check_used(table: Table, runs: list[Table], where: str) -> None:
     for key in table:
         if key != "logit_adjustment" and not any(key in run for run in runs):
-            raise _unused(key, where)
-
-
-def _unused(key: str, where: str) -> AdaptersError:
-    if key in LogitAdjustment.Options.model_fields:
-        return AdaptersError(f"{key} {where} is a setting of logit adjustment. Add la = true, or leave it out.")
-    return AdaptersError(f"{key} {where} is an option of none of the methods it is given for. Leave it out.")
-
-
-def _check_is_new(task: Task, tasks: dict[str, Task]) -> None:
-    if tasks.get(task.name, task) != task:
-        raise AdaptersError(f"{Path(task.name).name} is listed twice with different axes. List it once.")
+            if key in LogitAdjustment.Options.model_fields:
+                raise AdaptersError(f"{key} {where} is a setting of logit adjustment. Add la = true, or leave it out.")
+            raise AdaptersError(f"{key} {where} is an option of none of the methods it is given for. Leave it out.")
 
 
 def _tuned(recipe: Recipe, tune: Tune, cells: list[_Cell], maker: Maker) -> Iterator[Task]:
