@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import streams
@@ -41,13 +42,11 @@ class Countdown:
     def __init__(self, jobs: Sequence[Job], out: Path) -> None:
         self._out, self._started, self._lock = out, time.monotonic(), threading.Lock()
         self._shapes: dict[str, tuple[str, int]] = {}  # each run's kind and images
-        benchmarks: dict[str, streams.Benchmark] = {}
+        load = cache(streams.load)
         for job in jobs:
             with suppress(streams.StreamsError):  # the run will say so
                 if not (out / job.name / RESULT).exists():
-                    benchmark = benchmarks[job.stage.name] = benchmarks.get(job.stage.name) or streams.load(
-                        job.spec.benchmark
-                    )
+                    benchmark = load(job.spec.benchmark)
                     domains = [d for d in benchmark.manifest.domains if d.name in (job.spec.domains or [d.name])]
                     self._shapes[job.name] = kind_of(job.spec, benchmark), sum(d.length + d.holdout for d in domains)
         self._ended: dict[str, float] = {}  # the seconds of each
