@@ -11,7 +11,7 @@ from adapters.core.adapter import Adapter
 from adapters.core.calibration import images_wanted, students
 from adapters.core.session import Session
 from adapters.errors import AdaptersError, caution
-from adapters.runs.feed import Feed, as_input, batch_spans
+from adapters.runs.feed import Feed, as_input, spans_for
 
 _APART = {
     "clean": "less any that look like a scored image",
@@ -72,7 +72,7 @@ class Calibration:
     def before_run(self) -> None:
         if self._images is None:
             return
-        spans = self._spans(len(self._images))
+        spans = spans_for(self._method, len(self._images))
         batches = (as_input(torch.from_numpy(self._images[span]).to(self._method.device)) for span in spans)
         if self._labels is None:
             self._session.calibrate(batches)
@@ -81,10 +81,7 @@ class Calibration:
 
     def after_reset(self, stream: Feed) -> None:
         if self._images is None and self._wanted:
-            self._session.calibrate(stream.batches(self._spans(min(self._wanted, len(stream)))))
-
-    def _spans(self, length: int) -> list[slice]:
-        return batch_spans(length, self._method.options.batch_size, self._method.predictor.smallest_batch)
+            self._session.calibrate(stream.batches(spans_for(self._method, min(self._wanted, len(stream)))))
 
 
 def _saved_files(method: Adapter) -> dict[str, Path]:

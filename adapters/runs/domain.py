@@ -20,7 +20,7 @@ from adapters.results.record import TRAJECTORY, Pieces
 from adapters.results.result import Curve, DomainResult, Trace
 from adapters.results.spec import RunSpec
 from adapters.runs.checkpoint import Ongoing
-from adapters.runs.feed import Feed, batch_spans, decoded_bytes
+from adapters.runs.feed import Feed, decoded_bytes, spans_for
 from adapters.runs.recording import Recorder
 from adapters.runs.scoring.drift import add_drift, can_drift, pull_back
 from adapters.runs.scoring.sampling import Rotation
@@ -54,19 +54,16 @@ class DomainRun:
         self._recorder = Recorder(subject, name, stream, holdout, pieces)
         self._shortcuts = Shortcuts(subject, self.stream, self.holdout)
         self._score = Scorer(subject, self.holdout, self._shortcuts, spec.holdout_stats == "stream")
-        self._spans = self.spans(len(stream))
+        self._spans = spans_for(method, len(stream))
         self.steps, size = len(self._spans), method.options.batch_size
         self._points = scored_steps(self.steps, size, spec.eval_points, benchmark.scored_every)
         self._kept = kept_steps(self.steps, size, spec.eval_points, benchmark.scored_every)
         self._labels, self._class_names = holdout.labels, benchmark.class_names
         self._unstreamed = ~np.isin(holdout.source_ids, stream.source_ids) if benchmark.scored_every else None
-        batches = [np.arange(span.start, span.stop) for span in self.spans(len(holdout))]
+        batches = [np.arange(span.start, span.stop) for span in spans_for(method, len(holdout))]
         self._rotation = Rotation(batches, self._labels, self._phases[0].visible, len(self._points), spec.holdout_share)
         self._pull_backs: dict[int, Tensor] = {}
         self._trajectory: Trajectory | None = None
-
-    def spans(self, length: int) -> list[slice]:
-        return batch_spans(length, self._method.options.batch_size, self._method.predictor.smallest_batch)
 
     def advance(self, trace: Ongoing, earlier: Earlier | None) -> Iterator[int | None]:
         """Go on from where `trace` ends. Yields counts of images done, and None when an evaluation is recorded."""
@@ -187,7 +184,7 @@ class DomainRun:
         method, own = self._method, predictions
         if method.declares_state:
             plain = Network(method.model, method.options, (0, *method.image_shape), batch_statistics=False)
-            batches = self.holdout.batches(self.spans(len(self.holdout)))
+            batches = self.holdout.batches(spans_for(method, len(self.holdout)))
             predictions = torch.cat(
                 [self._subject.widened(plain(images).softmax(1)).argmax(1) for images in batches]
             ).cpu()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import streams
+from adapters.core.adapter import Adapter
 from adapters.runs.speed.decoded import decoded, decoded_bytes
 
 PREFETCHED_BATCHES = 4
@@ -52,6 +53,10 @@ class Feed:
 def as_input(pixels: Tensor) -> Tensor:
     """uint8 N×H×W×3 as float N×3×H×W in [0, 1]. It is channels-last already, so nothing is rearranged."""
     return pixels.permute(0, 3, 1, 2) / 255
+
+
+def spans_for(method: Adapter, length: int) -> list[slice]:
+    return batch_spans(length, method.options.batch_size, method.predictor.smallest_batch)
 
 
 def batch_spans(length: int, size: int, smallest: int) -> list[slice]:

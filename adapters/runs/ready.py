@@ -24,7 +24,7 @@ from adapters.results.result import RESULT, BenchmarkFacts, DomainResult, Result
 from adapters.results.spec import EVALUATION_POINTS, Role, RunSpec
 from adapters.runs import machine
 from adapters.runs.calibration import Calibration
-from adapters.runs.feed import batch_spans
+from adapters.runs.feed import spans_for
 from adapters.runs.scoring.schedule import scored_steps
 from adapters.runs.scoring.trajectory import Earlier
 from adapters.runs.speed.owner import process_is_ours
@@ -73,8 +73,7 @@ class Ready:
         return [file for file in files if file]
 
     def steps_of(self, domain: str) -> int:
-        length = self.benchmark.manifest.domain(domain).length
-        return len(batch_spans(length, self.method.options.batch_size, self.method.predictor.smallest_batch))
+        return len(spans_for(self.method, self.benchmark.manifest.domain(domain).length))
 
     def result(self, domains: dict[str, DomainResult], seconds: float) -> Result:
         manifest, options = self.benchmark.manifest, self.method.options
