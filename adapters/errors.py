@@ -2,13 +2,16 @@
 
 import importlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from streams import StreamsError, install_hint
 
+M = TypeVar("M", bound=BaseModel)
 _gathered: ContextVar[list[str] | None] = ContextVar("cautions", default=None)
 
 
@@ -48,3 +51,20 @@ def require(module: str, extra: str) -> Any:
 def first_line(error: BaseException) -> str:
     """What another library's error says, short enough to quote."""
     return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0][:200]}"
+
+
+@contextmanager
+def reported_as(problem: str, remedy: str = "") -> Iterator[None]:
+    """A library or a user's factory may raise anything, and what it says is quoted after `problem`."""
+    try:
+        yield
+    except Exception as error:
+        raise AdaptersError(f"{problem} {first_line(error)}\n{remedy}".rstrip()) from error
+
+
+def validated(kind: type[M], values: Mapping[str, Any], what: str, keys: Iterable[str] = ()) -> M:
+    """The values as a `kind`, or else pydantic's first complaint. A misspelt name gets a hint from `keys`."""
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        raise AdaptersError.invalid(what, error, keys) from None

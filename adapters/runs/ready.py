@@ -20,20 +20,11 @@ from adapters.models.loading.checkpoints import file_and_entry
 from adapters.parts import LogitAdjustment
 from adapters.provenance import code_of
 from adapters.reads import digest_with_reads, watching
-from adapters.results.result import (
-    AUTHORS_STREAM,
-    AUTHORS_VARIANT,
-    CONVENTIONS,
-    RESULT,
-    BenchmarkFacts,
-    DomainResult,
-    Result,
-    Scores,
-)
+from adapters.results.result import RESULT, BenchmarkFacts, DomainResult, Result, Scores, conventions
 from adapters.results.spec import EVALUATION_POINTS, Role, RunSpec
 from adapters.runs import machine
 from adapters.runs.calibration import Calibration
-from adapters.runs.feed import batch_spans
+from adapters.runs.feed import spans_for
 from adapters.runs.scoring.schedule import scored_steps
 from adapters.runs.scoring.trajectory import Earlier
 from adapters.runs.speed.owner import process_is_ours
@@ -82,12 +73,10 @@ class Ready:
         return [file for file in files if file]
 
     def steps_of(self, domain: str) -> int:
-        length = self.benchmark.manifest.domain(domain).length
-        return len(batch_spans(length, self.method.options.batch_size, self.method.predictor.smallest_batch))
+        return len(spans_for(self.method, self.benchmark.manifest.domain(domain).length))
 
     def result(self, domains: dict[str, DomainResult], seconds: float) -> Result:
         manifest, options = self.benchmark.manifest, self.method.options
-        conventions = CONVENTIONS | (AUTHORS_STREAM if self.benchmark.scored_every else {})
         return Result(
             **Scores.mean_of(domains.values()),
             key=self.key,
@@ -110,7 +99,7 @@ class Ready:
             source_data=self.calibration.uses_source,
             outputs=options.kept_outputs,
             notes=self.notes,
-            conventions=conventions | (AUTHORS_VARIANT if getattr(options, "variant", "") == "authors" else {}),
+            conventions=conventions(bool(self.benchmark.scored_every), getattr(options, "variant", "") == "authors"),
             environment=self._environment(),
             seconds=round(seconds, 2),
             domains=domains,

@@ -4,11 +4,9 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-
-from pydantic import ValidationError
 
 import streams
 from adapters.core.adapter import Adapter
@@ -16,7 +14,7 @@ from adapters.core.choices import all_options
 from adapters.core.learner import Learner
 from adapters.core.options import LearnerOptions, Options
 from adapters.core.part import Part
-from adapters.errors import AdaptersError
+from adapters.errors import AdaptersError, validated
 from adapters.methods import find_method, name_of, parts_for
 from adapters.parts import SWITCHED
 from adapters.results.spec import Role, RunSpec
@@ -57,6 +55,9 @@ class Job:
     name: str  # its folder, below the sweep's
     stage: Stage
     spec: RunSpec
+
+    def on(self, device: str) -> "Job":
+        return replace(self, spec=self.spec.model_copy(update={"device": device}))
 
 
 @dataclass(frozen=True)
@@ -161,10 +162,7 @@ class Maker:
         run |= {key: self._path(run[key]) for key in RunSpec.names(Role.PATH) if key in run}
         spec = RunSpec.parse(benchmark=stage.location, **run)
         check_switches(run, spec)
-        try:
-            check_switches(spec.options, options(**spec.options))
-        except ValidationError as error:
-            raise AdaptersError.invalid("option", error) from None
+        check_switches(spec.options, validated(options, spec.options, "option"))
         return spec
 
     def _domain(self, entry: Table, name: str) -> str:
