@@ -10,11 +10,11 @@ from typing import Any
 
 from adapters.errors import AdaptersError, reported_as
 from adapters.provenance import digest_of, file_of, is_local, with_imports
-from adapters.reads import digest_with_reads, forget, has_changed, listen, sources_read, watching
+from adapters.reads import digest_with_reads, forget, has_changed, listen, scripts_read, watching
 
 _folders: list[str] = []  # what has been added to sys.path
 _seen: dict[Path, bytes] = {}  # all files that users' code may import, even later from within a function
-_imported: dict[str, tuple[Path, bytes]] = {}  # users' modules, and their source when they were first seen
+_imported: dict[str, tuple[Path, bytes]] = {}  # users' modules, and their code when they were first seen
 
 
 def load_plugin(reference: str) -> tuple[Any, str]:
@@ -56,15 +56,15 @@ def _enter(folder: Path) -> None:
         _folders[:] = [str(folder), *(other for other in _folders if other != str(folder))]
         sys.path[:] = [*(entry for entry in sys.path if entry not in _folders), *_folders]
 
-    def is_outdated(name: str, file: Path, source: bytes) -> bool:
+    def is_outdated(name: str, file: Path, code: bytes) -> bool:
         neighbour = folder.joinpath(*name.split("."))
         shadowed = any(
             path.is_file() and path != file for path in (neighbour.with_suffix(".py"), neighbour / "__init__.py")
         )
         is_ours = any(map(file.is_relative_to, _folders))  # the caller may be using any other
-        return (shadowed and is_ours) or not file.is_file() or file.read_bytes() != source
+        return (shadowed and is_ours) or not file.is_file() or file.read_bytes() != code
 
-    _remember(sources_read())
+    _remember(scripts_read())
     if has_changed() or any(is_outdated(name, *seen) for name, seen in _imported.items()):
         for name, (file, _) in _imported.items():  # all of them, as one may hold another's objects
             sys.modules.pop(name, None)
@@ -87,14 +87,14 @@ def _remember(files: set[Path]) -> None:
 
 
 def _run_file(path: Path) -> Any:
-    source = path.read_bytes()
-    name = f"plugin_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
+    code = path.read_bytes()
+    name = f"plugin_{hashlib.sha256(bytes(path) + code).hexdigest()[:16]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         try:
-            exec(compile(source, path, "exec"), vars(module))  # the very bytes digested, never a stale .pyc
+            exec(compile(code, path, "exec"), vars(module))  # the very bytes digested, never a stale .pyc
         except BaseException:
             del sys.modules[name]
             raise

@@ -62,17 +62,17 @@ def listen() -> None:
     sys.addaudithook(_on_event)
 
 
-def digest_with_reads(sources: Collection[Path], read: Iterable[Path] = ()) -> str:
-    """Of the sources, the files that they name or read when imported, and `read`. Where they lie is no part of it."""
-    data = {*read, *(file for source in sources for file in (*_remembered[source], *_named_in(source)))}
-    digests = {file: _digest(file) for file in data - set(sources)}
+def digest_with_reads(scripts: Collection[Path], read: Iterable[Path] = ()) -> str:
+    """Of the scripts, the files that they name or read when imported, and `read`. Where they lie is no part of it."""
+    data = {*read, *(file for script in scripts for file in (*_remembered[script], *_named_in(script)))}
+    digests = {file: _digest(file) for file in data - set(scripts)}
     for file, digest in digests.items():
         _as_read.setdefault(file, digest)
     named = (f"{file.name} {digest}".encode() for file, digest in digests.items())
-    return digest_of([*(source.read_bytes() for source in sources), *named])
+    return digest_of([*(script.read_bytes() for script in scripts), *named])
 
 
-def sources_read() -> set[Path]:
+def scripts_read() -> set[Path]:
     """Modules that were imported by a computed name."""
     return {file for file in _as_read if file.suffix == ".py" and file.is_file()}
 
@@ -82,10 +82,10 @@ def has_changed() -> bool:
     return any(_digest(file) != digest for file, digest in _as_read.items())
 
 
-def forget(sources: Iterable[Path]) -> None:
+def forget(scripts: Iterable[Path]) -> None:
     """These modules are about to be imported again."""
     _as_read.clear()
-    gone = set(sources)
+    gone = set(scripts)
     for reader in [reader for reader in _remembered if isinstance(reader, str) or reader in gone]:
         del _remembered[reader]
 
@@ -107,8 +107,8 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         watch.written.add(file)
     elif os.path.isfile(file):
         importing = [Path(frame.f_code.co_filename).resolve() for frame in users if frame.f_code.co_name == "<module>"]
-        for source in importing:
-            _remembered[source].add(file)
+        for script in importing:
+            _remembered[script].add(file)
         if not importing:
             watch.read.add(file)
 
@@ -120,8 +120,8 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 @cache
-def _is_users(source: str) -> bool:
-    return os.path.isfile(source) and is_local(Path(source).resolve())
+def _is_users(script: str) -> bool:
+    return os.path.isfile(script) and is_local(Path(script).resolve())
 
 
 def _data_file(path: str) -> Path | None:
@@ -131,18 +131,18 @@ def _data_file(path: str) -> Path | None:
     return file if is_local(file) and not any(map(file.is_relative_to, _OF_THE_MACHINE)) else None
 
 
-def _named_in(source: Path) -> Iterator[Path]:
+def _named_in(script: Path) -> Iterator[Path]:
     """For what is read only once the run is under way, or by compiled code. A file that it writes is its output."""
-    for text in _quoted(source.read_bytes()):
-        for path in {source.parent / text, Path(os.path.expanduser(text))}:
+    for text in _quoted(script.read_bytes()):
+        for path in {script.parent / text, Path(os.path.expanduser(text))}:
             if os.path.isfile(path) and (file := _data_file(str(path))) and not file.name.endswith(_NOT_INPUTS):
                 yield file
 
 
 @lru_cache(maxsize=256)
-def _quoted(source: bytes) -> set[str]:
+def _quoted(script: bytes) -> set[str]:
     try:
-        tree = ast.parse(source)
+        tree = ast.parse(script)
     except (SyntaxError, ValueError):  # then it was never imported
         return set()
     tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if __name__")]

@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions, Setting
+from adapters.core import Learner, LearnerOptions, Setting
 from adapters.models.layers import weights_and_biases
 from adapters.parts import Queue, Teacher, Tracked
 from adapters.parts.views import weak_and_strong_views

@@ -6,8 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions
+from adapters.core import Learner, LearnerOptions
 from adapters.methods.eata import Eta
 from adapters.methods.roid import Roid
 from adapters.models.layers import affines

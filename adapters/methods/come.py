@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions, Setting
+from adapters.core import Learner, LearnerOptions, Setting
 
 
 class Come(Learner):

@@ -6,9 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from adapters.core.learner import Learner
-from adapters.core.network import Network
-from adapters.core.options import LearnerOptions, Setting
+from adapters.core import Learner, LearnerOptions, Network, Setting
 from adapters.models.layers import weights_and_biases
 from adapters.parts import Teacher, cotta_view, cross_entropy, symmetric_cross_entropy
 

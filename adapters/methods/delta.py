@@ -8,9 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions
-from adapters.core.statistics import Moments
+from adapters.core import Learner, LearnerOptions, Moments
 from adapters.parts import Layer, Renormalised, entropy, masked_mean, reliability
 
 

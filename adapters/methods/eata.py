@@ -7,9 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions, Setting
-from adapters.core.part import Batches
+from adapters.core import Batches, Learner, LearnerOptions, Setting
 from adapters.parts import Novelty, entropy, masked_mean, reliability
 
 _PUBLISHED_MARGINS = {1000: 0.05, 126: 0.1, 100: 0.1}

@@ -8,8 +8,7 @@ import torch
 from pydantic import create_model
 from torch import Tensor, nn
 
-from adapters.core import options
-from adapters.core.adapter import Adapter
+from adapters.core import Adapter, options
 from adapters.core.process import seeded
 from adapters.core.snapshot import Snapshot
 from adapters.errors import AdaptersError, reported_as

@@ -8,8 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions, Setting
+from adapters.core import Learner, LearnerOptions, Setting
 from adapters.models.layers import weights_and_biases
 from adapters.parts import Blended, entropy
 from adapters.parts.views import augmix_views

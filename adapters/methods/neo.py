@@ -5,8 +5,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core import options
-from adapters.core.adapter import Adapter
+from adapters.core import Adapter, options
 
 
 class Neo(Adapter):

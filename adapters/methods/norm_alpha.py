@@ -2,8 +2,7 @@
 
 from pydantic import Field
 
-from adapters.core import options
-from adapters.core.adapter import Adapter
+from adapters.core import Adapter, options
 from adapters.parts import Blended
 
 

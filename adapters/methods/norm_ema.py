@@ -4,8 +4,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core import options
-from adapters.core.adapter import Adapter
+from adapters.core import Adapter, options
 from adapters.parts import Tracked
 
 

@@ -9,9 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.adapter import Adapter
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions, Setting
+from adapters.core import Adapter, Learner, LearnerOptions, Setting
 from adapters.core.statistics import Moments, bessel
 from adapters.parts import Bank, Tracked, image_moments
 

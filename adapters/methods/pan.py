@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from adapters.core.adapter import Adapter
+from adapters.core import Adapter
 from adapters.parts.pan.adjustment import PriorAdjustment
 
 

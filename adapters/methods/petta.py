@@ -7,10 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.network import Network
-from adapters.core.options import LearnerOptions, Setting
-from adapters.core.part import Batches
+from adapters.core import Batches, Learner, LearnerOptions, Network, Setting
 from adapters.parts import (
     BalancedBank,
     Running,

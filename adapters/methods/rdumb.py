@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.options import Setting
+from adapters.core import Setting
 from adapters.methods.eata import Eta
 
 

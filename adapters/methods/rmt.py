@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-from adapters.core.part import Batches
+from adapters.core import Batches
 from adapters.methods.santa import Contrasting
 from adapters.models.layers import weights_and_biases
 from adapters.parts import Teacher, symmetric_cross_entropy

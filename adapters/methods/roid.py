@@ -6,8 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions, Setting
+from adapters.core import Learner, LearnerOptions, Setting
 from adapters.parts.augment import roid_view
 from adapters.parts.losses import entropy, symmetric_cross_entropy
 

@@ -6,9 +6,7 @@ from typing import Any
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.network import Network
-from adapters.core.options import LearnerOptions, Setting
+from adapters.core import Learner, LearnerOptions, Network, Setting
 from adapters.parts import BalancedBank, Running, Teacher, cotta_view, cross_entropy, entropy
 
 

@@ -5,8 +5,7 @@ from typing import Any
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions, Setting
+from adapters.core import Learner, LearnerOptions, Setting
 
 
 class Rpl(Learner):

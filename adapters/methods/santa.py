@@ -6,9 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions, Setting
-from adapters.core.part import Batches
+from adapters.core import Batches, Learner, LearnerOptions, Setting
 from adapters.parts import cotta_view, cross_entropy
 from adapters.parts.prototypes import SourceContrast
 

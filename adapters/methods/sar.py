@@ -6,8 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions, Setting, TopLayers
+from adapters.core import Learner, LearnerOptions, Setting, TopLayers
 from adapters.parts import entropy, masked_mean
 
 

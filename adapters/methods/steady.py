@@ -9,9 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions
-from adapters.core.statistics import Moments
+from adapters.core import Learner, LearnerOptions, Moments
 from adapters.models.layers import affines
 from adapters.parts import Renormalised, entropy
 

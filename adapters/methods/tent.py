@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from adapters.core.learner import Learner
+from adapters.core import Learner
 from adapters.parts import entropy
 
 

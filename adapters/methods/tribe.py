@@ -8,9 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.options import LearnerOptions, Setting
-from adapters.core.statistics import Moments
+from adapters.core import Learner, LearnerOptions, Moments, Setting
 from adapters.parts import Layer, Statistics, cotta_view, entropy, image_moments, masked_mean
 from adapters.parts.prototypes import class_means
 

@@ -8,9 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core import options
-from adapters.core.adapter import Adapter
-from adapters.core.statistics import Moments
+from adapters.core import Adapter, Moments, options
 from adapters.parts import Layer, Statistics, image_moments
 
 TEMPERATURE = 0.07

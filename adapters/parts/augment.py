@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.transforms.v2 import functional as vision
 
-from adapters.core.adapter import Adapter
+from adapters.core import Adapter
 from adapters.core.inputs import require_pixels
 
 NOISE = 0.005

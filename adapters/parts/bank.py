@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adapters.core.adapter import Adapter
-from adapters.core.part import Part
+from adapters.core import Adapter, Part
 from adapters.errors import AdaptersError
 
 

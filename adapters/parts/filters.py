@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from adapters.core.adapter import Adapter
-from adapters.core.part import Part
+from adapters.core import Adapter, Part
 from adapters.parts.losses import masked_mean
 
 

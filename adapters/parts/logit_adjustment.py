@@ -8,9 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.options import OptionGroup, Setting
-from adapters.core.part import Part
+from adapters.core import Learner, Part, Setting
+from adapters.core.options import OptionGroup
 from adapters.errors import AdaptersError
 
 FLOOR = 1e-12  # without it, the prior of a class that is never predicted underflows within 50 steps

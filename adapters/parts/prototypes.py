@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from adapters.core.learner import Learner
-from adapters.core.part import Batches, Part
+from adapters.core import Batches, Learner, Part
 from adapters.errors import AdaptersError
 from adapters.parts.draws import drawing_from
 

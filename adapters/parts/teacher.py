@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from adapters.core.learner import Learner
-from adapters.core.part import Part
+from adapters.core import Learner, Part
 from adapters.core.weights import Weights
 
 

@@ -8,11 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters.core.adapter import Adapter
-from adapters.core.learner import Learner
-from adapters.core.network import Network
+from adapters.core import Adapter, Batches, Learner, Network, Part
 from adapters.core.options import OptionGroup, SavedFile
-from adapters.core.part import Batches, Part
 from adapters.core.statistics import Layer, Moments, Renormalised, Statistics, Stored, moments
 from adapters.parts.pan import class_prior
 from adapters.parts.pan.class_moments import ClassMoments

@@ -12,8 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import streams
-from adapters.core.network import Network
-from adapters.core.part import Batches
+from adapters.core import Batches, Network
 from adapters.core.statistics import Layer, Moments, Stored, image_moments
 from adapters.errors import AdaptersError
 from adapters.models.tensor_files import read_tensors

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from adapters.core.part import Part
+from adapters.core import Part
 
 KEPT = 1024  # outputs
 FADE = 384  # images, over which an output's weight falls to 1/e
