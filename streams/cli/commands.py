@@ -1,13 +1,13 @@
 """The commands."""
 
 import csv
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Abort, Argument, Option, Typer, confirm
 
 from streams.building import builder
-from streams.cli import arguments as shared
 from streams.cli import describing
 from streams.console import say
 from streams.datasets import BUILT_IN, locate, open_dataset
@@ -19,6 +19,19 @@ from streams.interop import exporting
 from streams.interop import preview as drawing
 from streams.plan.settings import SHIFTS, Options, Settings
 from streams.store import verification
+
+# Arguments that several commands take
+Location = Annotated[str, Argument(metavar="BENCHMARK", help="A benchmark folder, or hf://datasets/user/repo.")]
+Domains = Annotated[list[str] | None, Option("--domain", help="Only this domain. May be repeated.")]
+RepoId = Annotated[str, Argument(help="A dataset repository on the Hugging Face Hub: user/repo.")]
+Out = Annotated[Path, Option(help="The folder to write.")]
+Source = Annotated[list[str] | None, Option(help="Released or clean images: a path, or hf://datasets/user/repo.")]
+Labels = Annotated[list[Path] | None, Option(help="A flat folder's label file, or the folder of DomainNet's lists.")]
+Split = Annotated[str | None, Option(help="The split to take, or all. [default: validation, else test]")]
+FirstLabel = Annotated[int, Option(min=0, help="The number that the source's labels count from.")]
+Workers = Annotated[int | None, Option(min=1, max=512, help="[default: all cores]")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a different benchmark in --out.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Download missing data without asking.")]
 
 app = Typer(
     help="Build, check and share benchmarks for test-time adaptation.",
@@ -34,18 +47,18 @@ app = Typer(
 @with_flags(Options)  # so that those of single scenarios and protocols come last
 def build(
     dataset: Annotated[str, Argument(help=f"{', '.join(BUILT_IN)}, or file.py:DATASET.")],
-    source: shared.Source = None,
+    source: Source = None,
     corruption: Annotated[list[str] | None, Option(help="May be repeated. [default: the usual 15]")] = None,
     domain: Annotated[list[str] | None, Option(help="A natural domain, as NAME or NAME=PATH. May be repeated.")] = None,
     *,
-    labels: shared.Labels = None,
-    split: shared.Split = None,
-    first_label: shared.FirstLabel = 0,
+    labels: Labels = None,
+    split: Split = None,
+    first_label: FirstLabel = 0,
     out: Annotated[Path | None, Option(help="[default: named after the settings]")] = None,
-    workers: shared.Workers = None,
+    workers: Workers = None,
     dry_run: Annotated[bool, Option("--dry-run", help="State the size, and stop.")] = False,
-    overwrite: shared.Overwrite = False,
-    yes: shared.Yes = False,
+    overwrite: Overwrite = False,
+    yes: Yes = False,
     **given: Any,
 ) -> None:
     """Build a benchmark."""
@@ -55,24 +68,24 @@ def build(
     given["domains"] = [name.strip() for names in corruption or () for name in names.split(",")] + natural
     if set(natural) - set(SHIFTS) and open_dataset(locate(dataset)).takes_any_domains:
         given.setdefault("own_domains", True)
-    given |= shared.reading(source, domain, labels, split, first_label)
+    given |= _reading(source, domain, labels, split, first_label)
     if dry_run:
         with builder.prepare(builder.parse_request(dataset, **given)) as planned:
             print(planned.summary())
         return
-    built = builder.build(dataset, out, workers=workers, overwrite=overwrite, download=yes or shared.ask, **given)
+    built = builder.build(dataset, out, workers=workers, overwrite=overwrite, download=yes or _ask, **given)
     print(f"Built {out or built.path.name}, fingerprint {built.fingerprint}.")
     say(f"Cite it as {built.identifier}.")
 
 
 @app.command()
-def inspect(benchmark: shared.Location, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+def inspect(benchmark: Location, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """Describe a benchmark, from its manifest alone."""
     describing.describe_benchmark(load(benchmark).manifest, as_json)
 
 
 @app.command()
-def verify(benchmark: shared.Location, domain: shared.Domains = None) -> None:
+def verify(benchmark: Location, domain: Domains = None) -> None:
     """Check hashes, counts, disjointness and balance."""
     loaded = load(benchmark, domains=domain)
     verification.verify(loaded)
@@ -82,9 +95,7 @@ def verify(benchmark: shared.Location, domain: shared.Domains = None) -> None:
 
 
 @app.command()
-def preview(
-    benchmark: shared.Location, out: Annotated[Path, Option(help="A .png file.")], domain: shared.Domains = None
-) -> None:
+def preview(benchmark: Location, out: Annotated[Path, Option(help="A .png file.")], domain: Domains = None) -> None:
     """Draw a contact sheet, the class histogram, and class against position."""
     drawing.preview(load(benchmark, domains=domain), out)
     print(f"Wrote {out}.")
@@ -92,8 +103,8 @@ def preview(
 
 @app.command()
 def publish(
-    benchmark: shared.Location,
-    repo_id: shared.RepoId,
+    benchmark: Location,
+    repo_id: RepoId,
     gated: Annotated[bool, Option("--gated", help="Readers must accept the terms, and you approve each.")] = False,
     public: Annotated[bool, Option("--public", help="Anyone may see the repository. [default: private]")] = False,
     manifest_only: Annotated[bool, Option("--manifest-only", help="No pixels: readers use rebuild.")] = False,
@@ -108,11 +119,11 @@ def publish(
 
 @app.command()
 def pull(
-    repo_id: shared.RepoId,
-    out: shared.Out,
+    repo_id: RepoId,
+    out: Out,
     revision: Annotated[str | None, Option(help="A branch, tag or commit. [default: main]")] = None,
-    domain: shared.Domains = None,
-    overwrite: shared.Overwrite = False,
+    domain: Domains = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Download a benchmark from the Hub, checking every hash."""
     pulled = pulling.pull(repo_id, out, revision=revision, domains=domain, overwrite=overwrite)
@@ -123,32 +134,32 @@ def pull(
 @app.command()
 def rebuild(
     manifest: Annotated[str, Argument(help="A manifest.json, its folder, or hf://datasets/user/repo.")],
-    out: shared.Out,
-    source: shared.Source = None,
-    labels: shared.Labels = None,
-    split: shared.Split = None,
-    first_label: shared.FirstLabel = 0,
+    out: Out,
+    source: Source = None,
+    labels: Labels = None,
+    split: Split = None,
+    first_label: FirstLabel = 0,
     domain: Annotated[list[str] | None, Option(metavar="NAME=PATH", help="A domain's source. May be repeated.")] = None,
     dataset: Annotated[str | None, Option(help="For a dataset of your own: file.py:DATASET.")] = None,
-    workers: shared.Workers = None,
-    overwrite: shared.Overwrite = False,
-    yes: shared.Yes = False,
+    workers: Workers = None,
+    overwrite: Overwrite = False,
+    yes: Yes = False,
 ) -> None:
     """Make a published benchmark from your own copy of its source, or name what differs."""
     if not all("=" in given for given in domain or ()):
         raise StreamsError("A benchmark is rebuilt whole. Here --domain takes NAME=PATH.")
-    given = shared.reading(source, domain, labels, split, first_label)
-    given["download"] = yes or shared.ask
+    given = _reading(source, domain, labels, split, first_label)
+    given["download"] = yes or _ask
     rebuilt = rebuilding.rebuild(manifest, out, dataset=dataset, workers=workers, overwrite=overwrite, **given)
     print(f"Rebuilt {out}, fingerprint {rebuilt.fingerprint}: every image is identical to the published one.")
 
 
 @app.command()
 def export(
-    benchmark: shared.Location,
+    benchmark: Location,
     format: Annotated[str, Option(help=", ".join(exporting.FORMATS))],
     out: Annotated[Path, Option(help="A new or empty folder.")],
-    domain: shared.Domains = None,
+    domain: Domains = None,
 ) -> None:
     """Write a benchmark in the other shard layout, as image lists, or as CIFAR-C style arrays."""
     loaded = load(benchmark, domains=domain)
@@ -162,3 +173,30 @@ def export(
 def list_all() -> None:
     """Show the datasets, with those of installed packages, and the corruptions, scenarios and protocols."""
     describing.describe_choices()
+
+
+def _reading(source: Source, domains: Domains, labels: Labels, split: Split, first_label: int) -> dict[str, Any]:
+    """The arguments of `build` that say what to read. `--domain NAME=PATH` stands in for `--source`."""
+    one = _once("--source", source, "For several domains, write --domain NAME=PATH for each")
+    pairs = [given.partition("=")[::2] for given in domains or () if "=" in given]
+    if pairs and one:
+        raise StreamsError("Give either --source or --domain NAME=PATH, not both.")
+    if len(dict(pairs)) < len(pairs) or not all(map(all, pairs)):
+        raise StreamsError("Each --domain NAME=PATH needs a name of its own, and a path.")
+    label_file = _once("--labels", labels, "Give it once")
+    return {"source": dict(pairs) or one, "labels": label_file, "split": split, "first_label": first_label}
+
+
+def _once(flag: str, values: list[Any] | None, remedy: str) -> Any:
+    """Of a repeated option, the parser would keep the last and say nothing."""
+    if values and len(values) > 1:
+        raise StreamsError(f"{flag} is given {len(values)} times. {remedy}.")
+    return values[0] if values else None
+
+
+def _ask(question: str) -> bool:
+    try:
+        return confirm(question, err=True)
+    except Abort:  # no one is there to answer
+        print(file=sys.stderr)
+        return False
