@@ -1,8 +1,12 @@
 """Rendering each image that a plan needs, once, on all cores, into files that survive a killed build."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Sequence
+import os
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from itertools import accumulate
@@ -10,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 from boltons.iterutils import chunked_iter
+from joblib.externals.loky import ProcessPoolExecutor
 
-from streams.building.workers import in_processes
 from streams.console import progress, say
 from streams.durable import write_atomically
 from streams.errors import StreamsError, some
@@ -25,7 +29,9 @@ CHUNK_IMAGES = 256
 PROCESS_WORTHY_PIXELS = 30_000_000  # less work than this is done before worker processes have started
 
 Job = tuple[Picture, list[Item]]  # one picture, and the items that are made from it
+Chunk = tuple[Path, list[Item]]  # a file of rendered images, and the items in it
 _ENTRY = np.dtype([("size", "<u4"), ("sha256", "V32"), ("loss", "u1")])  # a chunk is a table of these, then the images
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
 class StagedImages:
@@ -63,7 +69,7 @@ def stage(groups: list[list[Item]], source: Source, seed: int, folder: Path, wor
     chunks = chunked_iter(jobs, max(1, CHUNK_IMAGES // len(groups[0])))
     try:
         with progress("Preparing images", total) as advance:
-            for chunk, items in in_processes(render, chunks, workers):
+            for chunk, items in _in_processes(render, chunks, workers):
                 staged.add(chunk, items)
                 advance(len(items))
     except BrokenProcessPool:
@@ -73,7 +79,7 @@ def stage(groups: list[list[Item]], source: Source, seed: int, folder: Path, wor
     return staged
 
 
-def _render_chunk(jobs: list[Job], rendering: Rendering, seed: int, folder: Path) -> tuple[Path, list[Item]]:
+def _render_chunk(jobs: list[Job], rendering: Rendering, seed: int, folder: Path) -> Chunk:
     """The chunk is named after all it depends on, so a resumed build notices a source that has changed."""
     name = hashlib.sha256(repr((rendering, rendering.encoder, seed)).encode())
     for picture, items in jobs:
@@ -92,3 +98,33 @@ def _render_chunk(jobs: list[Job], rendering: Rendering, seed: int, folder: Path
 def worker_count(rendering: Rendering, images: int, allowed: int) -> int:
     pixels = images * max(rendering.size[0] * rendering.size[1], 64 * 64)
     return 1 if rendering.fit == "copy" or pixels < PROCESS_WORTHY_PIXELS else allowed
+
+
+def _in_processes(work: Callable[[list[Job]], Chunk], tasks: Iterable[list[Job]], workers: int) -> Iterator[Chunk]:
+    """As `map`. Tasks hold pixels, so they are taken only as workers come free. loky needs no `__main__` guard."""
+    if workers == 1:
+        yield from map(work, tasks)
+        return
+    # A pool of the build's own, which ends with it. joblib's shared one may be doing the caller's work.
+    pool = ProcessPoolExecutor(workers, initializer=_exit_with_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
+    pending: deque[Future[Chunk]] = deque()
+    try:
+        for task in tasks:
+            pending.append(pool.submit(work, task))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(kill_workers=bool(pending))
+
+
+def _exit_with_parent(parent: int) -> None:
+    """A worker of a killed process would otherwise live on."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
