@@ -103,7 +103,7 @@ def _measure(spec: RunSpec, device: torch.device) -> Pace:
     return Pace(
         size,
         start,
-        float(np.mean([step["seconds"] for step in steps])) / count,
+        float(np.mean([step["seconds"] for step in steps or [first]])) / count,
         float(np.median(scorings)) / count,
         decode,
         calibrate,
@@ -119,7 +119,7 @@ def _measure(spec: RunSpec, device: torch.device) -> Pace:
 
 
 def _take_steps(subject: Subject, feed: "_Beginning", count: int, meter: Meter) -> None:
-    """Two at least. Some learners train only once a bank has filled, and are given two batches' images to do so."""
+    """Two, as a rule. Some learners train only once a bank has filled, and are given two batches' images to do so."""
     steps, learns, started = 0, isinstance(subject.method, Learner), time.perf_counter()
     enough = 2 * subject.method.options.batch_size / count
     while (
@@ -131,6 +131,8 @@ def _take_steps(subject: Subject, feed: "_Beginning", count: int, meter: Meter) 
         with meter.step():
             subject(images)
         steps += 1
+        if time.perf_counter() - started > 3 * SLOWEST_STEP and (steps >= enough or subject.passes["backward"]):
+            return  # beside so slow a step, setting up counts for nothing
         started = time.perf_counter() if steps == 1 else started
 
 
