@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from adapters.errors import AdaptersError, reported_as
 from adapters.provenance import digest_of, file_of, is_local, with_imports
@@ -15,6 +16,7 @@ from adapters.reads import digest_with_reads, forget, has_changed, listen, scrip
 _folders: list[str] = []  # what has been added to sys.path
 _seen: dict[Path, bytes] = {}  # all files that users' code may import, even later from within a function
 _imported: dict[str, tuple[Path, bytes]] = {}  # users' modules, and their code when they were first seen
+_files: WeakKeyDictionary[ModuleType, Path] = WeakKeyDictionary()
 
 
 def load_plugin(reference: str) -> tuple[Any, str]:
@@ -81,8 +83,9 @@ def _remember(files: set[Path]) -> None:
     for name, module in list(sys.modules.items()):
         location = vars(module).get("__file__") if isinstance(module, ModuleType) else None
         if isinstance(location, str) and name != "__main__" and location.endswith(own):
-            file = Path(location).resolve()
-            if file in _seen:
+            if module not in _files:  # resolving every package's __init__.py anew would slow each run
+                _files[module] = Path(location).resolve()
+            if (file := _files[module]) in _seen:
                 _imported.setdefault(name, (file, _seen[file]))
 
 

@@ -6,6 +6,8 @@ import pytest
 # Tests run two at a time, and `datasets` would report each load to its makers.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+# No test cuts the power, and waiting for the disk would take a sixth of the suite's time. Commands still do wait.
+os.fsync = lambda descriptor: None
 
 
 def pytest_runtest_setup(item):

@@ -24,6 +24,7 @@ from adapters.report.layout import (
     table_of,
     with_best,
 )
+from adapters.report.parts import Parts
 from adapters.report.tables import domain_headings
 from adapters.results.metrics import Metric
 from adapters.results.spec import Role, RunSpec
@@ -47,7 +48,8 @@ class Filled:
     @property
     def name(self) -> str:
         method, *switches = self.line.row.split("+")
-        words = " + ".join([method if self.is_own else METHODS.get(method, method), *map(str.upper, switches)])
+        parts = Parts.of("la" in switches, dict.fromkeys(switches, True))
+        words = f"{method if self.is_own else METHODS.get(method, method)}{parts}"
         return printable(f"{words} (added)" if self.line.is_added else words)
 
     @property

@@ -78,8 +78,11 @@ def _check_all_is_used(recipe: Recipe, cells: list[Cell], maker: Maker) -> None:
         runs = [cell.run for cell in cells if cell.entry == entry]
         for method in listed((recipe.run | words | overrides.run).get("method")):
             if not any(method in (None, run["method"]) for run in runs):
-                keys = " or ".join(f"{key_of(part)} = true" for part in parts_refused(maker.method({"method": method})))
-                raise AdaptersError(f"{method} trains nothing, so with {keys} it has no runs. List it without.")
+                kind = maker.method({"method": method})
+                keys = " or ".join(f"{key_of(part)} = true" for part in parts_refused(kind))
+                raise AdaptersError(
+                    f"{method} {kind.why_not_adjusted}, so with {keys} it has no runs. List it without."
+                )
         _check_used(words, runs, "in [[methods]]")
     everything = [cell.run for cell in cells]
     for table in (recipe.run, *(subtable(benchmark, "run")[1] for benchmark in recipe.benchmarks)):

@@ -167,10 +167,9 @@ def test_dying_at_any_rename_leaves_a_whole_benchmark_or_none(tmp_path, monkeypa
 
 
 def test_every_file_is_on_the_disk_before_the_manifest_appears(tmp_path, monkeypatch):
-    manifest, flushed, real_fsync = tmp_path / "benchmark" / "manifest.json", [], os.fsync
+    manifest, flushed = tmp_path / "benchmark" / "manifest.json", []
 
     def fsync(descriptor):
-        real_fsync(descriptor)
         flushed.append((os.fstat(descriptor).st_ino, os.fstat(descriptor).st_size, manifest.exists()))
 
     monkeypatch.setattr(os, "fsync", fsync)
