@@ -33,6 +33,7 @@ class Assembly:
         self.at_reset: list[Snapshot] = []  # what a reset puts back besides the state
         self.generators: dict[torch.device, torch.Generator] = {}
         self.has_learnt: Tensor | None = None  # whether this step has; None between steps
+        self.has_drawn = False  # whether anything has asked for the seed
 
     @property
     def is_stepping(self) -> bool:
@@ -84,5 +85,10 @@ class Assembly:
         idle = {"optimizer", *COUNTERS} | {name for name, part in self.parts.items() if part.is_bookkeeping}
         return {name: tensor for name, tensor in self.state.live().items() if name.partition(".")[0] not in idle}
 
+    def seed(self) -> int:
+        """Built-in code takes it from here and not from the options, so that a run knows whether it mattered."""
+        self.has_drawn = True
+        return self.choices.options.seed
+
     def seed_of(self, occasion: object) -> int:
-        return int.from_bytes(hashlib.sha256(f"{self.choices.options.seed} {occasion}".encode()).digest()[:7])
+        return int.from_bytes(hashlib.sha256(f"{self.seed()} {occasion}".encode()).digest()[:7])

@@ -34,7 +34,7 @@ class Foreign(Adapter):
             layer.track_running_stats = layer.running_mean is not None
         self.network.passes.clear()  # they cannot be counted
         own = self.Options.model_fields.keys() & inspect.signature(type(self).function).parameters.keys()
-        with reported_as(f"{type(self).__name__} failed when given the model."), seeded(self.options.seed):
+        with reported_as(f"{type(self).__name__} failed when given the model."), seeded(self.assembly.seed()):
             self.module = type(self).function(self.model, **{name: getattr(self.options, name) for name in own})
         if not callable(self.module):
             raise AdaptersError(f"{type(self).__name__} returned {type(self.module).__name__}, which cannot be called.")

@@ -44,7 +44,7 @@ class Memo(Learner):
         return torch.cat([self._after_a_step(image, lambda logits: logits) for image in images])
 
     def views(self, image: Tensor) -> Tensor:
-        return augmix_views(image, self.options.n_views, seed_from(image, self.options.seed), self.options.fill)
+        return augmix_views(image, self.options.n_views, seed_from(image, self.assembly.seed()), self.options.fill)
 
     def _after_a_step(self, image: Tensor, adjust: Callable[[Tensor], Tensor]) -> Tensor:
         try:

@@ -23,7 +23,7 @@ class Zero(Adapter):
         return torch.stack([self._election(self.network(self.views(image))) for image in images])
 
     def views(self, image: Tensor) -> Tensor:
-        with drawing_from(seed_from(image, self.options.seed)):
+        with drawing_from(seed_from(image, self.assembly.seed())):
             crop = v2.RandomResizedCrop(image.shape[1:], scale=(self.options.smallest_crop, 1))
             change = v2.Compose([crop, v2.RandomHorizontalFlip()])
             return torch.stack([image, *(change(image) for _ in range(self.options.n_views - 1))])

@@ -38,7 +38,7 @@ class SourceContrast(Part):
         self.keep(known=like.new_zeros(adapter.classes, dtype=torch.bool))
         self.projection = nn.Sequential()
         if self.width:
-            with drawing_from(adapter.options.seed):
+            with drawing_from(adapter.assembly.seed()):
                 self.projection.extend([nn.Linear(count, self.width), nn.ReLU(), nn.Linear(self.width, self.width)])
             adapter.learn("projection", self.projection.to(like).parameters())
 

@@ -1,6 +1,7 @@
 """The record on disk: every prediction of a run, the cost of every step, and its trajectory. It needs no torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -65,23 +66,38 @@ class Pieces:
             paths = [[self._path(name, domain, step) for step in steps] for domain, steps in points.items()]
             if not all(path.exists() for domain in paths for path in domain):
                 continue  # the run began without a record, or its state is too large to keep
-            encodings = {column: way for column, way in _ENCODINGS.items() if column in schema.names}
-            with (
-                streams.open_atomically(self._out / name) as file,
-                pq.ParquetWriter(
-                    file,
-                    schema.with_metadata({"key": self._key}),
-                    compression="zstd",
-                    use_dictionary=[column for column in schema.names if column not in (*encodings, "state")],
-                    column_encoding=encodings,
-                ) as writer,
-            ):
+            with _writer(self._out / name, self._key) as writer:
                 for some in (some for domain in paths for some in chunked(domain, _PIECES_AT_ONCE)):
                     tables = [schema.empty_table(), *map(_read, some)]  # an earlier run's rows may lack a column
                     writer.write_table(pa.concat_tables(tables, promote_options="default"))
 
     def _path(self, name: str, domain: str, step: int) -> Path:
         return self._out / UNFINISHED / self._key[:16] / f"{domain}.{step}.{name}"
+
+
+def copy_record(source: Path, source_key: str, domains: Sequence[str], out: Path, key: str) -> None:
+    for name in SCHEMAS:
+        if (source / name).exists():
+            with _writer(out / name, key) as writer:
+                for domain in domains:
+                    writer.write_table(read_domain(source / name, source_key, domain))
+
+
+@contextmanager
+def _writer(path: Path, key: str) -> Iterator[pq.ParquetWriter]:
+    schema = SCHEMAS[path.name]
+    encodings = {column: way for column, way in _ENCODINGS.items() if column in schema.names}
+    with (
+        streams.open_atomically(path) as file,
+        pq.ParquetWriter(
+            file,
+            schema.with_metadata({"key": key}),
+            compression="zstd",
+            use_dictionary=[column for column in schema.names if column not in (*encodings, "state")],
+            column_encoding=encodings,
+        ) as writer,
+    ):
+        yield writer
 
 
 def _read(path: Path) -> pa.Table:

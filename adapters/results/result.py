@@ -188,6 +188,7 @@ class Result(Scores):
     source_images: str | None = None  # a digest of the set of clean images, the same for every seed
     source_data: bool = False  # whether they were clean source images
     outputs: list[int] | None = None  # those of the model that were kept, if not all
+    ignores_seed: bool = False  # whether the run is known to have drawn no random number
     notes: list[str] = []  # what a reader of the numbers should know
     conventions: dict[str, str] = CONVENTIONS
     environment: dict[str, Any]

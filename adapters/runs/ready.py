@@ -61,9 +61,9 @@ class Ready:
             self.notes.append(f"{self._name} has no use for {', '.join(idle)}, so the run is the same without.")
         self._code, self._parts_code = code_of(self.method, parts)
         self._require_adjustment()
-        self._adaptation = self._adaptation_key()
+        self._adaptation = self._adaptation_key(spec.seed)
         self.earlier = self._earlier(spec.trajectory) if spec.trajectory else None
-        self.key = self._key()
+        self.key = self.key_with(spec.seed)
 
     @property
     def input_files(self) -> list[Path]:
@@ -177,16 +177,16 @@ class Ready:
         self.notes += [note for note in earlier.result.notes if note not in self.notes]
         return earlier
 
-    def _key(self) -> str:
-        spec = self.spec
+    def key_with(self, seed: int) -> str:
+        spec, earlier = self.spec, self.earlier.result.key if self.earlier else None
         points = spec.eval_points or (None if self.benchmark.scored_every else EVALUATION_POINTS)
         scoring = spec.model_dump(include=RunSpec.names(Role.SCORING)) | {
             "domains": self.domains,
             "eval_points": points,
         }
-        return _digest([self._adaptation, self.earlier.result.key if self.earlier else None, scoring, self.device.type])
+        return _digest([self._adaptation_key(seed), earlier, scoring, self.device.type])
 
-    def _adaptation_key(self) -> str:
+    def _adaptation_key(self, seed: int) -> str:
         """Paths are left out and contents put in: a moved file is the same run, and a changed one is not."""
         decisive: list[Any] = [
             [self._code, self._parts_code],
@@ -196,7 +196,7 @@ class Ready:
             self._name,
             self._method_digest,
             self._read,
-            self.options,
+            self.options | {"seed": seed},
             self.method.options.kept_outputs,
             [self.method.options.shortcuts, self.method.options.cuda_graph],
             self.calibration.digest,

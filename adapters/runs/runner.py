@@ -27,6 +27,7 @@ from adapters.runs.domain import DomainRun
 from adapters.runs.folder import CLASS_STATISTICS_FILE, MODEL_FILE, clear_unfinished, make_room
 from adapters.runs.ready import Ready
 from adapters.runs.scoring.trajectory import scoring_spec
+from adapters.runs.speed.twin import copy_twin
 from adapters.runs.tracking import Tracker, find_tracker, log_point
 
 LOCK_SECONDS = 5  # a killed run takes a moment to let go
@@ -99,6 +100,8 @@ class Run(Ready):
             before += length
             del domain  # or its images would stay on the device beside the next domain's
         result = self.result(progress.finished, time.monotonic() - started)
+        # What a resumed or replayed run drew earlier is not known.
+        result.ignores_seed = not (self.method.assembly.has_drawn or state or self.earlier)
         if self.spec.record:
             pieces.join({name: sorted({*d.curve.step, d.steps or 0}) for name, d in result.domains.items()})
         streams.write_atomically(out / RESULT, result.model_dump_json(indent=1).encode())
@@ -135,14 +138,19 @@ class Run(Ready):
         streams.write_atomically(path, safetensors.torch.save(plain, {"format": "pt", "run": self.key, **entries}))
 
 
-def execute(spec: RunSpec, out: Path, overwrite: bool = False, quiet: bool = False) -> tuple[Result, bool]:
-    """The result, and whether `out` already had it. A different result there is refused, or set aside."""
+def execute(
+    spec: RunSpec, out: Path, overwrite: bool = False, quiet: bool = False, twin: Path | None = None
+) -> tuple[Result, bool]:
+    """The result, and whether `out` already had it. A different result there is refused, or set aside.
+
+    `twin` is the folder of the same run with another seed.
+    """
     device = machine.choose_device(spec.device)
     with machine.tuned(device):
-        return _execute(Run(spec, device), out, overwrite, quiet)  # no name holds the run when its memory is freed
+        return _execute(Run(spec, device), out, overwrite, quiet, twin)  # no name holds the run as its memory is freed
 
 
-def _execute(ready: Run, out: Path, overwrite: bool, quiet: bool) -> tuple[Result, bool]:
+def _execute(ready: Run, out: Path, overwrite: bool, quiet: bool, twin: Path | None) -> tuple[Result, bool]:
     out.mkdir(parents=True, exist_ok=True)
     busy = AdaptersError(f"Another run is writing {out}. Wait for it, or choose another --out.")
     with streams.locked(out / ".run.lock", LOCK_SECONDS, busy):
@@ -154,6 +162,8 @@ def _execute(ready: Run, out: Path, overwrite: bool, quiet: bool) -> tuple[Resul
                 f"{out} holds the result of a different run, with {ready.why_not(earlier)}. "
                 "Choose another --out, or pass --overwrite."
             )
+        if twin and (copied := copy_twin(ready, twin, out)):
+            return copied, False
         label = "Scoring" if ready.spec.trajectory else "Adapting"
         with nullcontext(lambda _: None) if quiet else streams.progress(label, ready.images) as advance:
             return ready.execute(out, advance), False

@@ -54,6 +54,7 @@ class Job:
     name: str  # its folder, below the sweep's
     stage: Stage
     spec: RunSpec
+    twin: str | None = None  # the name of an earlier job that differs only in its seed
 
     def on(self, device: str) -> "Job":
         return replace(self, spec=self.spec.model_copy(update={"device": device}))

@@ -51,7 +51,7 @@ class Site:
 
 
 def run_job(job: Job, site: Site) -> Outcome:
-    out, spec = site.out / job.name, job.spec
+    out, spec, twin = site.out / job.name, job.spec, site.out / job.twin if job.twin else None
     try:
         if spec.memory is None:
             budget = machine.image_budget(machine.choose_device(spec.device)) / site.per_device
@@ -59,7 +59,7 @@ def run_job(job: Job, site: Site) -> Outcome:
         gc.collect()  # a run that ended in an error was held by its traceback until now
         keep_within(round((spec.memory or 0) * 1e9))  # an earlier run may have had more room
         with cached_in(site.cache_of(job)):
-            result, skipped = execute(spec, out, overwrite=True, quiet=True)
+            result, skipped = execute(spec, out, overwrite=True, quiet=True, twin=twin)
     except Exception as error:  # whatever went wrong, the other runs go on
         out.mkdir(parents=True, exist_ok=True)
         (out / ERROR_FILE).write_text(traceback.format_exc(), encoding="utf-8")

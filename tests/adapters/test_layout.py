@@ -44,6 +44,12 @@ def test_streams_never_imports_adapters():
     assert not [f for f in (ROOT / "streams").rglob("*.py") if any(n.startswith("adapters") for n in imports(f))]
 
 
+def test_methods_and_parts_get_the_seed_only_from_the_assembly():
+    """Or a sweep would take their runs for ones that ignore it, and copy them from seed to seed."""
+    files = [file for folder in ("methods", "parts") for file in (ROOT / "adapters" / folder).rglob("*.py")]
+    assert not [file.name for file in files if re.search(r"\.seed\b(?!\()", file.read_text(encoding="utf-8"))]
+
+
 def test_t3a_is_short_and_needs_only_public_names():
     file = ROOT / "adapters" / "methods" / "t3a.py"
     assert len(file.read_bytes().splitlines()) < 50
