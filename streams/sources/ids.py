@@ -21,6 +21,11 @@ def letters(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def naturally(name: str) -> list[int | str]:
+    """A key that sorts part.2 before part.10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
 def stem(name: str) -> str:
     base = text(name).rpartition("/")[2]
     base = base.rpartition(".")[0] if is_image(base) else base

@@ -1,5 +1,6 @@
 """A recorded stream may show only some of a model's classes. Its labels then become the model's own numbers."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import streams
@@ -7,6 +8,9 @@ from adapters.errors import AdaptersError, caution
 from adapters.models.loading.opened import Opened
 from adapters.models.order.lists import saved_lists
 from adapters.models.order.names import matched
+
+# A build that does not know the model's classes takes these labels for marks.
+_MARKS = {"unknown": ("unknown", "ood"), "unlabelled": ("none", "na", "n/a", "null", "unlabelled", "unlabeled")}
 
 
 def in_models_numbers(
@@ -22,11 +26,7 @@ def in_models_numbers(
         return benchmark
     saved = (names for lists in saved_lists(weights, opened.folder, {*classes, *words}) for names in lists.values())
     names = next((list(each) for each in (*saved, opened.class_names or ()) if len(each) == count), None)
-    if "unknown" in map(str.casefold, names or ()) and any(domain.unknown for domain in benchmark.manifest.domains):
-        raise AdaptersError(
-            "The model has a class named unknown, but the stream's frames of that name are marked as of no class.\n"
-            "Build it with the model's classes in classes.txt beside the log."
-        )
+    _refuse_marked_classes(benchmark, names or ())
     found = matched(names, classes, words) if names and classes else {}
     found = {label: found[label] for label in shown if label in found and not classes[label].isdecimal()}
     if benchmark.manifest.open_classes == "numbers" and len(found) < len(shown):
@@ -48,3 +48,13 @@ def in_models_numbers(
     if foreign := [classes[label] for label in shown if label not in found]:
         caution(f"Labels that are none of the model's classes count as unknown: {', '.join(foreign[:20])}.")
     return renumbered
+
+
+def _refuse_marked_classes(benchmark: streams.Benchmark, names: Sequence[str]) -> None:
+    for mark, words in _MARKS.items():
+        is_used = any(getattr(domain, mark) for domain in benchmark.manifest.domains)
+        if is_used and (name := next((name for name in names if name.casefold() in words), None)):
+            raise AdaptersError(
+                f"The model has a class named {name}, but the stream's frames of that name are marked as {mark}.\n"
+                "Build it with the model's classes in classes.txt beside the log."
+            )

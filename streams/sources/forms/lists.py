@@ -12,7 +12,7 @@ from streams.console import say
 from streams.errors import StreamsError, some
 from streams.sources.files import children, files_under, is_list
 from streams.sources.forms.request import Request
-from streams.sources.ids import parent_folder, stem, text
+from streams.sources.ids import stem, text
 from streams.sources.labels.listing import Listing
 from streams.sources.labels.rows import LabelFile, Row, read_split, unique_rows
 from streams.sources.labels.spaces import WNID, as_number, fixed_space, numbered_classes
@@ -61,6 +61,8 @@ def list_labelled(file: Path, root: Path, request: Request) -> Listing:
         table, pointed_at = read_table(file, searches), file in (request.labels, request.path)
         if request.refuses_logs:
             refuse_log((Column(*column) for column in table.untitled_or_other_columns().values()), file.stem, file)
+            if not (request.dataset.classes or kind_of(file.stem)):
+                say(f"The order of the rows in {file} is not kept. To replay them, pass --scenario recorded.")
         listed = read_split(table, request.splits, searches, pointed_at)
     rows = unique_rows([located(row, searches, file, root) for row in listed.rows], file)
     paths, domains = [row.path for row in rows], [row.domain for row in rows]
@@ -99,18 +101,26 @@ def searches_under(root: Path) -> list[Search]:
     def by_stem() -> dict[str, list[str]]:
         return bucketize(files_under(root)[0], key=lambda name: stem(name).casefold())
 
+    @cache
+    def endings() -> set[tuple[str, ...]]:
+        folders = {_folders(name) for names in by_stem().values() for name in names}
+        return {each[at:] for each in folders for at in range(len(each))}
+
     def loosely(path: str) -> list[str]:
         """The list may leave out the extension or the folder, or come from a disk that ignores letter case."""
         matches = by_stem().get(stem(path).casefold(), [])
         if len(matches) > 1 or "/" in path:
-            matches = [name for name in matches if _folder(name) in (_folder(path), "")]
+            # As many of its folders as the disk has, or another camera's frame would stand in for a missing one.
+            given = _folders(path)
+            ending = next((given[at:] for at in range(len(given)) if given[at:] in endings()), given[-1:])
+            matches = [name for name in matches if _folders(name)[-len(ending) :] in (ending, ())]
         return matches
 
     return [lambda path: [path] if os.path.isfile(root / path) else [], loosely]
 
 
-def _folder(path: str) -> str:
-    return text(parent_folder(path)).casefold()
+def _folders(path: str) -> tuple[str, ...]:
+    return tuple(filter(None, text(path).casefold().split("/")[:-1]))
 
 
 def _validation_rows(file: Path, root: Path, devkit: Mapping[str, str]) -> list[Row]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,6 +15,7 @@ from streams.plan.marks import UNKNOWN
 from streams.sources.forms import lists
 from streams.sources.forms.parquet import parquet_files
 from streams.sources.forms.request import Request
+from streams.sources.ids import letters, naturally
 from streams.sources.labels.frames import mark_of
 from streams.sources.labels.listing import Listing
 from streams.sources.labels.rows import LabelFile, Row, read_rows, unique_rows
@@ -21,6 +23,8 @@ from streams.sources.labels.spaces import fixed_space
 from streams.sources.labels.tables import Search, Table, log_table, read_table
 from streams.sources.labels.times import Column, time_order
 from streams.sources.pictures import Picture
+
+_TWINS = ("id", "idx", "index", "name")
 
 
 def list_log(file: Path, root: Path, request: Request) -> Listing:
@@ -65,11 +69,22 @@ def names_files(path: Path) -> bool:
 def parquet_columns(path: Path) -> list[Column]:
     """As text, so that they are read as a CSV file's are."""
     try:
-        table = pa.concat_tables(map(pq.read_table, parquet_files(path)), promote_options="permissive")
+        files = sorted(parquet_files(path), key=lambda file: naturally(str(file)))
+        table = pa.concat_tables((_with_partitions(file, path) for file in files), promote_options="permissive")
         plain = [(field.name, table[at]) for at, field in enumerate(table.schema) if not field.type.num_fields]
         return [Column(name, [(cell or "").strip() for cell in _as_text(cells).to_pylist()]) for name, cells in plain]
     except (pa.ArrowException, OSError) as error:
         raise StreamsError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None
+
+
+def _with_partitions(file: Path, root: Path) -> pa.Table:
+    """Spark and pandas move a column into the names of folders, as in date=2024-03-01."""
+    table = pq.read_table(file, partitioning=None)
+    for title, equals, cell in (folder.partition("=") for folder in file.relative_to(root).parent.parts):
+        if equals and title not in table.column_names:
+            cell = "" if cell == "__HIVE_DEFAULT_PARTITION__" else unquote(cell)
+            table = table.append_column(title, pa.repeat(cell, len(table)))
+    return table
 
 
 def _without_shared_folders(paths: list[str]) -> list[str]:
@@ -111,7 +126,9 @@ def _marks(table: Table, request: Request) -> list[str | int | None]:
         say(f"{table.file} has no column headed label, so no frame will be scored.{others}")
         return [""] * len(table.body)
     space, marks = fixed_space(request.dataset), list[str | int | None]()
-    for cells in zip(*map(table.column, table.labels), strict=True):
+    # A label may come with its name or number, but a column such as `category` is about something else.
+    twins = [at for at in table.labels[1:] if not table.titles or letters(table.titles[at]).endswith(_TWINS)]
+    for cells in zip(*map(table.column, [table.labels[0], *twins]), strict=True):
         found = [mark_of(cell, space) for cell in cells]
         if UNKNOWN in found:
             marks.append(UNKNOWN)

@@ -10,8 +10,10 @@ from boltons.iterutils import bucketize
 from streams.errors import StreamsError, require, some
 from streams.plan.marks import UNLABELLED
 from streams.sources.forms.request import Request
+from streams.sources.ids import naturally
 from streams.sources.labels.listing import Listing
 from streams.sources.labels.splits import TRAIN, UNMARKED, column_marks, is_split, kind_of, split_of_file
+from streams.sources.labels.tables import truth_columns
 from streams.sources.labels.times import Column, refuse_log, time_order
 from streams.sources.pictures import Picture
 
@@ -22,7 +24,7 @@ def parquet_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path] if path.suffix.lower() == ".parquet" else []
     deeper = (file for folder in path.glob("*/*/") if is_split(folder.name) for file in folder.glob("*.parquet"))
-    return sorted([*path.glob("*.parquet"), *path.glob("*/*.parquet"), *deeper])
+    return sorted({*path.glob("*.parquet"), *path.glob("*/*.parquet"), *path.glob("*=*/**/*.parquet"), *deeper})
 
 
 def hub_repository(location: str) -> tuple[str, str | None]:
@@ -34,12 +36,13 @@ def list_table(location: str, request: Request, is_log: bool = False) -> Listing
     """The rows of a log come in order of time, and may lack labels."""
     datasets = require("datasets", "datasets")
     try:
-        table, lone_split = _load(datasets, location, request)
+        table, lone_split = _load(datasets, location, request, is_log)
     except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
         raise StreamsError(f"Cannot load {location}: {str(error).splitlines()[0]}") from None
     features = table.features
     images = [name for name, kind in features.items() if _holds_images(datasets, kind)]
-    label = next((name for name in _LABEL_COLUMNS if name in features), None)
+    truths = [list(features)[at] for at in truth_columns(list(features), location)] if is_log else []
+    label = next((name for name in (*truths, *_LABEL_COLUMNS) if name in features), None)
     if len(images) != 1 or (label is None and not is_log):
         raise StreamsError(f"{location} has columns {some(features, 8)}. It needs one of images, and one named label.")
     column = table.data.column(images[0])
@@ -109,11 +112,12 @@ def _holds_images(datasets: Any, kind: Any) -> bool:
     return binary or isinstance(kind, datasets.Image) or (isinstance(kind, dict) and set(kind) == {"bytes", "path"})
 
 
-def _load(datasets: Any, location: str, request: Request) -> tuple[Any, str | None]:
+def _load(datasets: Any, location: str, request: Request, is_log: bool) -> tuple[Any, str | None]:
     """The table, and the name of its files' split if there was no other to choose."""
     if path := request.path:
         request.read.add(path)
         available = bucketize(parquet_files(path), lambda file: split_of_file(file, path, request.splits.asked), str)
+        available = {split: sorted(files, key=naturally) if is_log else files for split, files in available.items()}
         arguments: dict[str, str | None] = {"path": "parquet"}
     else:
         repo, revision = hub_repository(location)

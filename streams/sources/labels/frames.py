@@ -9,7 +9,7 @@ from streams.errors import StreamsError, some
 from streams.plan.marks import UNKNOWN, UNLABELLED, require_foreign
 from streams.sources.ids import letters
 from streams.sources.labels.listing import Listing, settle_labels
-from streams.sources.labels.spaces import LabelSpace, as_number, fixed_space, numbered_classes, own_classes
+from streams.sources.labels.spaces import WNID, LabelSpace, as_number, fixed_space, numbered_classes, own_classes
 from streams.sources.labels.tables import MISSING
 
 _NUMBERS = {-1: UNLABELLED, UNLABELLED: UNLABELLED, UNKNOWN: UNKNOWN}
@@ -36,6 +36,7 @@ class Frames:
             say("The label -1 is taken as no label. For a frame of no known class, write unknown.")
         if space:
             rest = given - self._marks.keys()
+            _require_one_reading(rest if listing.classes is None else (), space, first_label)
             foreign = [label for label in rest if isinstance(label, str) and _is_foreign(label, space)]
             require_foreign(foreign, len(rest) - len(foreign), space.classes)
             self._marks |= dict.fromkeys(foreign, UNKNOWN)
@@ -63,6 +64,19 @@ def open_space(listings: Collection[Listing]) -> tuple[LabelSpace, Literal["name
     for listing in listings:
         names |= {number: name for number, name in enumerate(listing.classes or ()) if name != str(number)}
     return LabelSpace("the source", numbered_classes(names, quiet=True) if names else []), "numbers"
+
+
+def _require_one_reading(labels: Collection[str | int], space: LabelSpace, first_label: int) -> None:
+    for label in sorted(labels, key=str):
+        if (number := as_number(label)) is not None and space.find(str(number)) not in (None, number - first_label):
+            raise StreamsError(
+                f"The label {label} could be a class's number or its name in {space.title}.\n"
+                "If the classes count from 1, pass --first-label 1. Otherwise give them names that are not numbers."
+            )
+        # ImageNet's names list synonyms, some of which name another class.
+        named = {space.find(part) for part in str(label).split(",")} - {None}
+        if len(named) > 1 and label not in space.classes and not WNID.fullmatch(space.classes[0]):
+            raise StreamsError(f"The label {label!r} names several classes. Give each frame one, or none.")
 
 
 def _is_foreign(label: str, space: LabelSpace) -> bool:

@@ -20,9 +20,13 @@ _WEAK_PATH_HEADERS = ["name", "id"]
 _LABEL_HEADERS = ["label", "labels", "target", "class", "classid", "classname", "category", "wnid", "predictionstring"]
 _NOUNS, _ENDINGS = ("label", "class", "target", "category"), ("id", "idx", "index", "num", "number", "name")
 _LABEL_HEADERS += [noun + ending for noun in _NOUNS for ending in _ENDINGS if noun + ending not in _LABEL_HEADERS]
-_TRUTH_HEADERS = ["truelabel", "trueclass", "groundtruth", "gt", "gtlabel", "truth", "actual", "ytrue"]  # in a log
+_TRUTH = re.compile(
+    r"(ytrue|(ground)?truth|gt|actual|(true|(ground)?truth|gt|actual|human|manual)(label|class)|(label|class)(true|gt))"
+    r"(id|idx|index|name)?"
+)
+_RIVAL = re.compile(r"(?!pred|model|top|coarse|super|parent).+(label|class)")  # such as corrected_label
 _NUMBER = re.compile(r"[-+]?[0-9]{1,18}([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?")
-MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?", "-"}
+MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?", "-"}
 _BOXES = re.compile(r"(?<=[\s,]n\d{8})(\s+\d+){4}(\s+n\d{8}(\s+\d+){4})*\s*$")  # after a wnid: Kaggle, Tiny-ImageNet
 _QUOTED_CELL = re.compile(r'(?<![^,;|\t\n])"(?:[^"]++|"")*+"(?![^,;|\t\n])')
 _WORDS = "words"  # as a delimiter: any white space, which only a header can vouch for
@@ -72,7 +76,9 @@ def read_table(file: Path, searches: Sequence[Search] = (), is_log: bool = False
     of images or a header: csv.Sniffer counts marks, so a title, or spaces in paths and class names, mislead it.
     """
     lines = [(number, _BOXES.sub("", line)) for number, line in read_lines(file)]
-    for delimiter in ["\t", ";", ",", "|", _WORDS, " "]:
+    marks = ["\t", ";", ",", "|"]
+    heading = [mark for mark in marks if lines and _heads_paths(lines[0][1].split(mark))]
+    for delimiter in [*heading, *marks, _WORDS, " "]:
         split = [(number, cells) for number, line in lines if any(cells := _cells(line, delimiter))]
         table = _find_table(split, file, is_log)
         if table and table.body and (delimiter != _WORDS or _has_plain_columns(table)):
@@ -94,6 +100,20 @@ def log_table(lines: list[Line], file: Path, searches: Sequence[Search]) -> Tabl
     if first is None:
         raise StreamsError(f"{file} is not a log of images. Give it a row for each frame, under file,time,label.")
     return Table(file, [], lines[first:], 0, [])
+
+
+def truth_columns(titles: Sequence[str], where: object) -> list[int]:
+    """Those that could hold a log's true label, the likeliest first. Its `label` may be the model's own answer."""
+    headers = [_plain_title(title) for title in titles]
+    if truths := [column for column, header in enumerate(headers) if _TRUTH.fullmatch(header)]:
+        return truths
+    labels, rivals = _label_columns(headers), [title for title in titles if _RIVAL.fullmatch(_plain_title(title))]
+    if labels and rivals:
+        raise StreamsError(
+            f"Either {titles[labels[0]]!r} or {rivals[0]!r} could be the true label in {where}. "
+            "Head the right one true_label."
+        )
+    return labels
 
 
 def split_line(line: str) -> list[str]:
@@ -137,8 +157,16 @@ def _plain_title(title: str) -> str:
     return re.sub(r"[^a-z]", "", title.lower())
 
 
+def _label_columns(headers: Sequence[str]) -> list[int]:
+    return [column for name in _LABEL_HEADERS for column, header in enumerate(headers) if header == name]
+
+
 def _image_columns(cells: Sequence[str]) -> list[int]:
     return [column for column, cell in enumerate(cells) if is_image(cell) or stem(cell).startswith("ILSVRC")]
+
+
+def _heads_paths(cells: Sequence[str]) -> bool:
+    return len(cells) > 1 and any(_plain_title(cell) in _PATH_HEADERS for cell in cells)
 
 
 def _find_table(lines: list[Line], file: Path, is_log: bool) -> Table | None:
@@ -153,9 +181,7 @@ def _find_table(lines: list[Line], file: Path, is_log: bool) -> Table | None:
             others = [column for column in sorted(filled) if 2 * filled[column] > len(body)]
             return Table(file, [], body, images[0], others or list(filled)[:1])
         headers = [_plain_title(cell) for cell in cells]
-        labels = [column for name in _LABEL_HEADERS for column, header in enumerate(headers) if header == name]
-        if is_log:  # whose label may be the model's own answer
-            labels = [column for column, header in enumerate(headers) if header in _TRUTH_HEADERS] or labels
+        labels = truth_columns(cells, file) if is_log else _label_columns(headers)
         heads_files = any(_image_columns(below) for _, below in lines[at + 1 : at + 2])
         if labels or (is_log and (heads_files or not set(headers).isdisjoint(_PATH_HEADERS))):
             body = [line for line in lines[at + 1 :] if line[1] != cells]  # joined files repeat the header

@@ -131,6 +131,12 @@ def test_any_form_of_time_gives_the_true_order(form):
         ({"date": ["01/02/2024", "02/02/2024", "01/03/2024"]}, [0, 1, 2]),
         ({"date": ["2024-01-02", "2024-01-01", "2024-01-01"], "time": ["1:00", "9:00", "10:00"]}, [1, 2, 0]),
         ({"labelled_at": TIMES[::-1], "timestamp": TIMES}, ORDER),
+        ({"labelled_at": TIMES}, [0, 1, 2, 3, 4, 5]),
+        ({"epoch_ms": ["1700000002000", "1700000001000"]}, [1, 0]),
+        ({"date": ["2024-01-02 00:00:00", "2024-01-01 00:00:00"], "time": ["1:00", "9:00"]}, [1, 0]),
+        ({"date": ["2024-01-01", "2024-01-02"], "time": ["9:00", "1:00"], "sent": ["2024-04-01"] * 2}, [0, 1]),
+        ({"time": [f"2024-04-21 01:{minute}" for minute in (30, 20, 10)]}, [2, 1, 0]),
+        ({"time": [f"2024-03-01 {hour}:00" for hour in (10, 12, 14, 11, 13, 15)]}, [0, 3, 1, 4, 2, 5]),  # two cameras
     ],
 )
 def test_the_order_of_times(columns, expected):
@@ -149,6 +155,11 @@ def test_the_order_of_times(columns, expected):
         ({"time": ["1", "2", "soon"]}, "Row 2 of it has the time 'soon'"),
         ({"time": ["23:59:58", "23:59:59", "00:00:01"]}, "a new day"),
         ({"time": ["2024-10-27 02:40", "2024-10-27 02:50", "2024-10-27 02:10"]}, "summer time"),
+        ({"time": [f"2024-10-27 02:{minute}" for minute in (55, 35, 15, 50, 30, 10)]}, "summer time"),
+        ({"time": ["00:00:01", "00:00:02", "00:00:01", "00:00:03"]}, "a new day or clip"),
+        ({"time": [f"2024-03-01 {hour}:00" for hour in (10, 11, 12, 1, 2, 3)]}, "at row 3.*12 hours"),
+        ({"time": [*sorted(TIMES), "1970-01-01T00:00:01", "1970-01-01T00:00:02"]}, "at row 6.*reset"),
+        ({"time": ["1700000000", "1700000001", "0", "1700000002"]}, "at row 2.*began anew"),
         ({"time": ["0.3", "0.1", "0.2", "0.1", "0.4", "0.1"], "captured_at": TIMES}, "give different orders"),
     ],
 )
@@ -168,6 +179,67 @@ def test_names_get_the_numbers_of_a_list_of_classes(log, tmp_path):
     assert build(file, "own").stream("clean").labels.tolist() == [*expected[:-1], 10]
     with pytest.raises(StreamsError, match="'shp' is no class, but resembles 'ship'"):
         build(log(label=["ship", "shp", "cat", "cat", "", ""]), "slip")
+
+
+@pytest.mark.parametrize("truth", ["ground_truth_label", "Actual label", "human_label", "gt", "label_true"])
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet", "images.parquet"])
+def test_the_models_own_answer_is_not_taken_for_the_truth(log, tmp_path, truth, name):
+    images = {"image": [(tmp_path / f"frames/{n}.png").read_bytes() for n in range(6)]} if "images" in name else {}
+    file = log(name, label=[0] * 6, predicted_class=[0] * 6, **{truth: ORDER}, **images)
+    assert build(file).stream("clean").labels.tolist() == ORDER
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"label": [0, 0, 0, 1, 1, 1], "category": ["indoor", "unknown", "outdoor"] * 2}, [0, 0, 0, 1, 1, 1]),
+        ({"label": [3, "\\N", "\\N"] * 2}, [3, UNLABELLED, UNLABELLED] * 2),
+        ({"label": ["dog"] * 6, "camera": [1] * 6}, [0] * 6),
+    ],
+)
+def test_other_columns_and_missing_values_change_no_label(log, columns, expected):
+    assert build(log(**columns)).stream("clean").labels.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("columns", "classes", "message"),
+    [
+        ({"label": ORDER, "corrected_label": [1, "", "", "", "", ""]}, "a b c d e f", "Head the right one true_label"),
+        ({"label": [2, 4] * 3}, "1 2 3 4 5", "number or its name"),
+        ({"label": ["cat", "cat,dog"] * 3}, "cat dog", "names several classes"),
+    ],
+)
+def test_a_label_in_doubt_is_refused(log, tmp_path, columns, classes, message):
+    (tmp_path / "classes.txt").write_text("\n".join(classes.split()))
+    with pytest.raises(StreamsError, match=message):
+        build(log(**columns))
+
+
+def test_a_folder_of_parquet_parts_is_one_log(log, tmp_path):
+    table = pq.read_table(log("whole.parquet", time=TIMES, label=range(6), camera=["a", "b"] * 3))
+    pq.write_to_dataset(table, tmp_path / "hive.parquet", partition_cols=["camera", "label"])
+    assert build(tmp_path / "hive.parquet").stream("clean").labels.tolist() == ORDER
+    (tmp_path / "parts.parquet").mkdir()
+    for row in range(6):
+        pq.write_table(table.drop_columns("time").slice(row, 1), tmp_path / f"parts.parquet/part.{row + 7}.parquet")
+    assert build(tmp_path / "parts.parquet", "other").stream("clean").labels.tolist() == list(range(6))
+
+
+def test_a_frame_comes_from_its_own_camera_or_not_at_all(log, tmp_path):
+    for camera in (0, 1):
+        save(tmp_path / f"cam{camera}/monday/7.png", picture(camera, 0))
+    file = log(note=["wet; dark", ""], file=[f"/srv/cam{camera}/monday/7.png" for camera in (1, 0)])
+    file.write_text("".join(",".join(line.split(",")[::-1]) + "\n" for line in file.read_text().splitlines()))
+    ((pixels, _),) = build(file).stream("clean").batches(2)
+    assert np.array_equal(pixels, [picture(1, 0), picture(0, 0)])
+    (tmp_path / "cam1/monday/7.png").rename(tmp_path / "cam1/monday/8.png")
+    with pytest.raises(StreamsError, match="is not under"):
+        build(file, "other")
+
+
+def test_a_plain_list_is_said_to_be_shuffled(log, capsys):
+    build(log("cam.csv", label=[0, 1] * 3), scenario=None, domains=["clean"])
+    assert "pass --scenario recorded" in capsys.readouterr().err
 
 
 def test_a_file_that_is_named_again_comes_again_unless_its_label_differs(log):
