@@ -43,7 +43,7 @@ class Request:
 class Reproduction:
     def __init__(self, setting: Setting, maker: Maker, request: Request) -> None:
         _check(setting, request)
-        self._request, self._maker = request, maker
+        self._request, self._maker, self._has_source = request, maker, not setting.calibrates_on_stream
         setting = _narrowed(setting, request)
         self.jobs: dict[str, Job] = {}
         added = [table for row in request.added for table in _method_tables(setting, row, request.for_added)]
@@ -93,10 +93,10 @@ class Reproduction:
             return Line(row, figure, absence="was not asked for")
         parts = [self._maker.method(cells[0].run), *self._maker.parts_on(cells[0].run)]
         images = self._request.clean_images or cells[0].run.get("clean_images")
-        if not images and any("source images" in part.needs for part in parts) and not is_added:
-            return Line(row, figure, absence="needs --clean-images")
         # The others' runs stay the same, and so stay finished, when a user brings clean images later.
-        takes_images = is_added or any(part.calibration_images for part in parts)
+        takes_images = is_added or (self._has_source and any(part.calibration_images for part in parts))
+        if takes_images and not (images or is_added):  # EATA could use the stream's, but that is another experiment
+            return Line(row, figure, absence="needs --clean-images")
         extra = {"clean_images": str(images)} if images and takes_images else {}
         by_seed = {seed: list(self._jobs(row, group, extra)) for seed, group in bucketize(cells, "seed").items()}
         return Line(row, figure, list(by_seed.values()), is_added)

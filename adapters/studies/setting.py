@@ -61,6 +61,7 @@ class Setting(Recipe):
     needs: str = ""  # the data and the weights that a user must bring
     status: Literal["reproduced", "run with a difference", "not run"] = "not run"
     departures: tuple[str, ...] = ()  # how our runs are known to differ from the published ones
+    calibrates_on_stream: bool = False  # whether the published runs had no source images
     published: tuple[Published, ...] = ()
 
     @model_validator(mode="after")

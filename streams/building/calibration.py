@@ -11,12 +11,12 @@ import numpy as np
 
 from streams.building.likeness import Match, ScoredImages
 from streams.console import say
-from streams.errors import StreamsError
+from streams.errors import StreamsError, some
 from streams.plan.chance import ranked
 from streams.sources.files import Tree
 from streams.sources.forms.detection import list_images
 from streams.sources.forms.request import Request
-from streams.sources.ids import stem
+from streams.sources.ids import parent_folder, stem
 from streams.sources.labels.listing import Listing, settle_labels
 from streams.sources.labels.spaces import LabelSpace, fixed_space
 from streams.sources.labels.splits import Splits
@@ -68,9 +68,9 @@ def source_images(benchmark: Benchmark, source: str | Path, count: int, labelled
     rows = rows[:count]
     images = np.stack([_pixels(benchmark, listing.picture(row)) for row in rows])
     images = images[..., [1, 1, 1]] if scored.is_grey else images
-    some = sorted(named.items())[:: max(1, len(named) // _DIGESTED)]
+    sample = sorted(named.items())[:: max(1, len(named) // _DIGESTED)]
     digest = hashlib.sha256(str(len(named)).encode())
-    for _, row in some:
+    for _, row in sample:
         digest.update(_pixels(benchmark, listing.picture(row)).tobytes())
     offered = min(count, len(order))
     return SourceImages(images, None if labels is None else labels[rows], offered, apart_from, digest.hexdigest()[:16])
@@ -93,7 +93,8 @@ def _listing(benchmark: Benchmark, path: Path, labelled: bool) -> Listing:
     splits = Splits(for_training=True)
     if not labelled and path.is_dir() and (tree := Tree.of_folder(path)).names:
         listing = Listing(tree.names, [0] * len(tree.names), lambda row: tree.picture(tree.names[row]))
-        return listing.take(splits.rows(marks, path)) if (marks := splits.path_marks(tree.names)) else listing
+        listing = listing.take(splits.rows(marks, path)) if (marks := splits.path_marks(tree.names)) else listing
+        return _of_known_classes(listing, LabelSpace("the benchmark", benchmark.classes))
     splits.domains = benchmark.dataset.domains
     dataset = replace(benchmark.dataset, classes=benchmark.classes, arrays=None)
     try:
@@ -101,6 +102,16 @@ def _listing(benchmark: Benchmark, path: Path, labelled: bool) -> Listing:
     except StreamsError as error:
         needed = "Labelled images are needed: class folders" if labelled else "Images are needed: a folder"
         raise StreamsError(f"{needed}, a label list or an .npz file.\n{error}") from None
+
+
+def _of_known_classes(listing: Listing, space: LabelSpace) -> Listing:
+    """Of class folders that have more classes than the benchmark, as DomainNet's have 345 for its 126."""
+    folders = [parent_folder(name) for name in listing.names]
+    known = {folder for folder in set(folders) if space.find(folder) is not None}
+    if len(known) < len(space.classes) or not (others := set(folders) - known):
+        return listing
+    say(f"{len(others):,} folder(s) of source images are of other classes, and are left out: {some(sorted(others))}.")
+    return listing.take([row for row, folder in enumerate(folders) if folder in known])
 
 
 def _unscored(scored: ScoredImages, listing: Listing, order: list[int], count: int, scores_all: bool) -> list[int]:

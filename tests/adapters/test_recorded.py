@@ -61,6 +61,18 @@ def test_a_few_classes_get_the_models_own_numbers(run, tmp_path, names, model):
     assert dict(zip(scores["at"], scores.value, strict=True)) == pytest.approx({1: 100, 3: 100, 7: 800 / 9})
 
 
+def with_a_class_of_none():
+    model = by_colour()
+    model.class_names = [name.replace("owl", "None") for name in NAMES]
+    return model
+
+
+def test_a_class_that_the_build_took_for_no_label_is_refused(run, tmp_path):
+    benchmark = recorded(tmp_path, [NAMES[label].replace("owl", "None") for label in SHOWN])
+    with pytest.raises(AdaptersError, match="class named None"):
+        run(benchmark, model=f"{__file__}:with_a_class_of_none")
+
+
 def test_labels_that_the_model_lacks_are_unknown_or_refused(run, tmp_path):
     benchmark = recorded(tmp_path, [NAMES[label].replace("wren", "badger") for label in SHOWN])
     result = run(benchmark, model=NAMED, method="source")

@@ -53,6 +53,14 @@ def test_folders_of_some_classes_keep_the_benchmarks_labels(tmp_path):
         streams.labelled_images(benchmark, tmp_path / "some" / "4", 9)
 
 
+def test_folders_of_classes_that_the_benchmark_lacks_are_left_out(tmp_path):
+    benchmark = small_benchmark(tmp_path, domains=["clean"])
+    for label in range(13):
+        save(tmp_path / "more" / str(label) / f"x{label}.png", picture(label, 1000))
+    taken = {image.tobytes() for image in streams.clean_images(benchmark, tmp_path / "more", 99)}
+    assert taken == {picture(label, 1000).tobytes() for label in range(10)}
+
+
 def test_classes_whose_outputs_are_masked_are_left_out(tmp_path):
     for folder, wnids in [("r", ["n01443537"]), ("train", ["n01440764", "n01443537"])]:
         for wnid in wnids:

@@ -241,6 +241,12 @@ def test_every_published_row_of_ours_has_its_runs(name):
     assert {len(line.runs[0]) for line in lines if line.runs} == {count}
 
 
+def test_eata_runs_only_with_the_source_images_that_the_published_run_had():
+    with pytest.raises(AdaptersError, match="eata needs --clean-images"):
+        plan("m_correlated_cifar10_c", only=["eata"], seeds=[1])
+    assert {job.spec.clean_images for job in plan("ccc_easy", only=["eata"], clean_images=ROOT).jobs.values()} == {None}
+
+
 # The setting, the model and the method, and what the codebase's configuration gives them.
 OPTIONS = [
     (
@@ -259,6 +265,8 @@ OPTIONS = [
     ("sar_label_shift", "resnet50_gn", "sar", {"lr": 2.5e-4, "clear_average_on_reset": False, "top_layers": "named"}),
     ("sar_batch1", "resnet50_gn", "tent", {"lr": 2.5e-4 / 32}),
     ("sar_batch1", "vit_b16_sar", "deyo", {"lr": 2e-3 / 64, "plpd_threshold": 0.2}),
+    ("sar_label_shift", "resnet50", "deyo", {"plpd_threshold": 0.2}),
+    ("ccc_easy", "resnet50", "rpl", {"lr": 5e-4, "momentum": 0.9, "nesterov": False}),
     ("petta_domainnet126", "resnet50_domainnet", "petta", {"regulariser_weight": 1, "loss": "cross_entropy"}),
 ]
 
