@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+from adapters.results.reading import Record
 from adapters.results.result import DomainResult, Result
 from adapters.studies.setting import built_in
 
@@ -28,6 +29,13 @@ def unadapted(results: list[Result]) -> pd.DataFrame:
         columns.setdefault(f"{result.model['name']} {result.method}", {}).update(scores | average)
     theirs = PAPER["all_acc"]["source"].by_domain | {"average": PAPER["all_acc"]["source"].mean}
     return pd.DataFrame({"paper": theirs, **columns}).reindex(["clean", *theirs])
+
+
+def last_difference(records: dict[bool, Record]) -> str:
+    """Photo by photo, so the interval is that of the choice of photos, and not of the seed."""
+    plain, adjusted = (records[la].holdout.query("step == step.max()").set_index("id") for la in (False, True))
+    gains = 100 * (adjusted.correct.astype(int) - plain.correct.astype(int))
+    return f"At the last step LA gains {gains.mean():.1f} ± {1.96 * gains.sem():.1f} points, on {len(gains):,} photos."
 
 
 def draw(domains: dict[str, DomainResult], source: float) -> Figure:
@@ -51,11 +59,13 @@ def draw(domains: dict[str, DomainResult], source: float) -> Figure:
 
 
 if __name__ == "__main__":
-    results = [Result.read(path) for path in sorted(Path(sys.argv[1]).glob("runs/*/*/result.json"))]
+    found = {path.parent: Result.read(path) for path in sorted(Path(sys.argv[1]).glob("runs/*/*/result.json"))}
+    results, folders = list(found.values()), {result.key: folder for folder, result in found.items()}
     print((table := unadapted(results)).round(1).to_string(), end="\n\n")
     runs = sorted((each for each in results if each.method == "tent"), key=lambda each: each.la)
     domains = {"tent+la" if each.la else "tent": each.domains[NOISE] for each in runs}
     for name, domain in domains.items():
-        print(name, f"AllAcc {domain.all_acc:.1f}, PeAR {domain.pear:.1f}, online {domain.online_acc:.1f}")
+        print(name, f"AllAcc {domain.all_acc:.1f} ± {domain.all_acc_bound:.1f}, PeAR {domain.pear:.1f}")
         print(pd.DataFrame(dict(domain.curve)).set_index("step").T.round(1).to_string(), end="\n\n")
+    print(last_difference({each.la: Record(each, NOISE, folders[each.key]) for each in runs}))
     draw(domains, table["resnet50 source"][NOISE]).savefig(sys.argv[2], dpi=130)
