@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors
 
+import streams
 from adapters.errors import AdaptersError
 from adapters.results.record import SCHEMAS
 from adapters.results.result import RESULT, Result
@@ -34,6 +35,12 @@ def set_aside(out: Path) -> str:
     owners = {path: owner for path, owner in _owners(out).items() if owner}
     _move(owners)
     return _prefix(owners[out / RESULT])
+
+
+def finish(out: Path, result: Result) -> None:
+    """The result marks the run as done, so all its other files must be there already."""
+    streams.write_atomically(out / RESULT, result.model_dump_json(indent=1).encode())
+    clear_unfinished(out)
 
 
 def clear_unfinished(out: Path) -> None:

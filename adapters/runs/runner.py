@@ -24,7 +24,7 @@ from adapters.results.unfinished import UNFINISHED, Status
 from adapters.runs import machine
 from adapters.runs.checkpoint import CHECKPOINT, Ongoing, Progress, is_checkpoint, load_checkpoint, save_checkpoint
 from adapters.runs.domain import DomainRun
-from adapters.runs.folder import CLASS_STATISTICS_FILE, MODEL_FILE, clear_unfinished, make_room
+from adapters.runs.folder import CLASS_STATISTICS_FILE, MODEL_FILE, finish, make_room
 from adapters.runs.ready import Ready
 from adapters.runs.scoring.trajectory import scoring_spec
 from adapters.runs.speed.twin import copy_twin
@@ -104,8 +104,7 @@ class Run(Ready):
         result.ignores_seed = not (self.method.assembly.has_drawn or state or self.earlier)
         if self.spec.record:
             pieces.join({name: sorted({*d.curve.step, d.steps or 0}) for name, d in result.domains.items()})
-        streams.write_atomically(out / RESULT, result.model_dump_json(indent=1).encode())
-        clear_unfinished(out)
+        finish(out, result)
         return result
 
     def _resumed(self, unfinished: Path) -> tuple[Progress, dict[str, torch.Tensor]]:

@@ -60,12 +60,11 @@ def draw(domains: dict[str, DomainResult], source: float) -> Figure:
 
 if __name__ == "__main__":
     found = {path.parent: Result.read(path) for path in sorted(Path(sys.argv[1]).glob("runs/*/*/result.json"))}
-    results, folders = list(found.values()), {result.key: folder for folder, result in found.items()}
-    print((table := unadapted(results)).round(1).to_string(), end="\n\n")
-    runs = sorted((each for each in results if each.method == "tent"), key=lambda each: each.la)
-    domains = {"tent+la" if each.la else "tent": each.domains[NOISE] for each in runs}
+    print((table := unadapted(list(found.values()))).round(1).to_string(), end="\n\n")
+    records = {each.la: Record(each, NOISE, folder) for folder, each in found.items() if each.method == "tent"}
+    domains = {"tent": records[False].scores, "tent+la": records[True].scores}
     for name, domain in domains.items():
         print(name, f"AllAcc {domain.all_acc:.1f} ± {domain.all_acc_bound:.1f}, PeAR {domain.pear:.1f}")
         print(pd.DataFrame(dict(domain.curve)).set_index("step").T.round(1).to_string(), end="\n\n")
-    print(last_difference({each.la: Record(each, NOISE, folders[each.key]) for each in runs}))
+    print(last_difference(records))
     draw(domains, table["resnet50 source"][NOISE]).savefig(sys.argv[2], dpi=130)

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-import streams
 from adapters.results.record import SCHEMAS, copy_record
 from adapters.results.result import RESULT, Result
-from adapters.runs.folder import clear_unfinished, make_room
+from adapters.runs.folder import finish, make_room
 from adapters.runs.ready import Ready
 
 
@@ -21,6 +20,5 @@ def copy_twin(ready: Ready, twin: Path, out: Path) -> Result | None:
     copy_record(twin, first.key, ready.domains, out, ready.key)
     result = ready.result(first.domains, first.seconds)
     result.ignores_seed, result.notes, result.environment = True, first.notes, first.environment
-    streams.write_atomically(out / RESULT, result.model_dump_json(indent=1).encode())
-    clear_unfinished(out)
+    finish(out, result)
     return result

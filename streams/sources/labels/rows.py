@@ -102,7 +102,9 @@ def _label_columns(table: Table) -> tuple[int, int | None]:
         return first, next((column for column in worded if _paired(table, first, column)), None)
     if numeric:
         return numeric[0], first
-    for column, title in enumerate(table.titles if len(set(table.column(first))) > 1 else ()):
+    if len(set(table.column(first))) < 2:  # any constant column would have one number for each class
+        return first, None
+    for column, title in enumerate(table.titles):
         if column != table.path and is_numbers(table.column(column)) and _paired(table, column, first):
             raise StreamsError(
                 f"The column {title!r} of {table.file} has one number for each class, so it could be the label.\n"

@@ -76,9 +76,9 @@ def read_table(file: Path, searches: Sequence[Search] = (), is_log: bool = False
     of images or a header: csv.Sniffer counts marks, so a title, or spaces in paths and class names, mislead it.
     """
     lines = [(number, _BOXES.sub("", line)) for number, line in read_lines(file)]
-    marks = ["\t", ";", ",", "|"]
-    heading = [mark for mark in marks if lines and _heads_paths(lines[0][1].split(mark))]
-    for delimiter in [*heading, *marks, _WORDS, " "]:
+    first = lines[0][1] if lines else ""
+    marks = sorted("\t;,|", key=lambda mark: not _heads_paths(first.split(mark)))
+    for delimiter in [*marks, _WORDS, " "]:
         split = [(number, cells) for number, line in lines if any(cells := _cells(line, delimiter))]
         table = _find_table(split, file, is_log)
         if table and table.body and (delimiter != _WORDS or _has_plain_columns(table)):
@@ -107,7 +107,7 @@ def truth_columns(titles: Sequence[str], where: object) -> list[int]:
     headers = [_plain_title(title) for title in titles]
     if truths := [column for column, header in enumerate(headers) if _TRUTH.fullmatch(header)]:
         return truths
-    labels, rivals = _label_columns(headers), [title for title in titles if _RIVAL.fullmatch(_plain_title(title))]
+    labels, rivals = _headed_as_labels(headers), [title for title in titles if _RIVAL.fullmatch(_plain_title(title))]
     if labels and rivals:
         raise StreamsError(
             f"Either {titles[labels[0]]!r} or {rivals[0]!r} could be the true label in {where}. "
@@ -157,7 +157,7 @@ def _plain_title(title: str) -> str:
     return re.sub(r"[^a-z]", "", title.lower())
 
 
-def _label_columns(headers: Sequence[str]) -> list[int]:
+def _headed_as_labels(headers: Sequence[str]) -> list[int]:
     return [column for name in _LABEL_HEADERS for column, header in enumerate(headers) if header == name]
 
 
@@ -181,7 +181,7 @@ def _find_table(lines: list[Line], file: Path, is_log: bool) -> Table | None:
             others = [column for column in sorted(filled) if 2 * filled[column] > len(body)]
             return Table(file, [], body, images[0], others or list(filled)[:1])
         headers = [_plain_title(cell) for cell in cells]
-        labels = truth_columns(cells, file) if is_log else _label_columns(headers)
+        labels = truth_columns(cells, file) if is_log else _headed_as_labels(headers)
         heads_files = any(_image_columns(below) for _, below in lines[at + 1 : at + 2])
         if labels or (is_log and (heads_files or not set(headers).isdisjoint(_PATH_HEADERS))):
             body = [line for line in lines[at + 1 :] if line[1] != cells]  # joined files repeat the header

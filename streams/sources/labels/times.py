@@ -110,13 +110,15 @@ def _may_order_frames(column: Column) -> bool:
 
 def _may_be_lapses(column: Column) -> bool:
     """Small numbers may be how long something took."""
-    numbers = (read(column.sample[0]) for read in NUMBERS.values())
-    return any(isinstance(number, Decimal) and number < _EPOCH for number in numbers)
+    return any(number < _EPOCH for number in _as_numbers(column.sample[0]))
 
 
 def _counts_from_1970(cell: str) -> bool:
-    numbers = (read(cell) for read in NUMBERS.values())
-    return any(isinstance(number, Decimal) and number.adjusted() in _EPOCH_DIGITS for number in numbers)
+    return any(number.adjusted() in _EPOCH_DIGITS for number in _as_numbers(cell))
+
+
+def _as_numbers(cell: str) -> list[Decimal]:
+    return [number for read in NUMBERS.values() if isinstance(number := read(cell), Decimal)]
 
 
 def _times(column: Column, where: object, place: Callable[[int], str]) -> list[Any]:
@@ -172,14 +174,14 @@ def _require_one_clock(times: list[Any], where: object, place: Callable[[int], s
 def _require_plain_order(times: list[Any], title: str, where: object, place: Callable[[int], str]) -> None:
     """Rows that are out of order are sorted only if their times leave no doubt."""
     rows = _forwards(times)
-    if _is_rising([times[row] for row in rows]):
+    if _is_rising(oldest_first := [times[row] for row in rows]):
         return
     if None in times:
         raise StreamsError(
             f"{place(times.index(None))} of {where} has no time, and the rows are out of order, so it has no place. "
             "Give it a time, or remove it."
         )
-    if doubt := _doubt([times[row] for row in rows]):
+    if doubt := _doubt(oldest_first):
         raise StreamsError(
             f"The column {title!r} of {where} goes back at {place(rows[doubt[0]]).lower()}, which could be a late row "
             f"or {doubt[1]}.\nIf its times are right, sort the rows by them. If the rows are in order, remove it."
