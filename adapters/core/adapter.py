@@ -37,6 +37,7 @@ class Adapter(Component):
     """Parts that it always has, and whose options it takes."""
 
     fixed_model: ClassVar[bool] = False  # whether it only ever runs the source model, and only on the batch as given
+    is_episodic: ClassVar[bool] = False  # whether `infer` takes each image alone, and nothing outlasts that image
     declares_state: ClassVar[bool] = True  # without that it cannot be saved, resumed or exported
     why_not_adjusted: ClassVar[str] = "trains nothing"  # why a Learner's parts are refused, if it is not one
 

@@ -21,7 +21,7 @@ class Memo(Learner):
         fill: int = Field(128, ge=0, le=255, description="The red of what a warp uncovers, which 0 leaves black.")
 
     needs, revision = ("pixels",), 2
-    batch_statistics = False
+    batch_statistics, is_episodic = False, True
 
     def trainable(self) -> list[nn.Parameter]:
         return weights_and_biases(self.model)
@@ -34,10 +34,11 @@ class Memo(Learner):
         self.network.normalise_with(_OfOneImage(self.options.batch_share), where=lambda layer: not layer.flat)
 
     def adapt(self, images: Tensor) -> Tensor:
-        if self.is_adjusted:  # the prior comes from the whole batch, before any step
-            with torch.no_grad():
-                self.adjust(torch.cat([self.network(image[None]) for image in images]))
         self.count_update()
+        if not self.is_adjusted:
+            return self.infer(images)
+        with torch.no_grad():  # the prior comes from the whole batch, before any step
+            self.adjust(torch.cat([self.network(image[None]) for image in images]))
         return torch.cat([self._after_a_step(image, self.adjust) for image in images])
 
     def infer(self, images: Tensor) -> Tensor:

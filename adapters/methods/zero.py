@@ -17,7 +17,7 @@ class Zero(Adapter):
         smallest_crop: float = Field(0.08, gt=0, le=1, description="A view's least share of the image's area.")
 
     needs = ("pixels",)
-    batch_statistics, returns_probabilities = False, True
+    batch_statistics, returns_probabilities, is_episodic = False, True, True
 
     def infer(self, images: Tensor) -> Tensor:
         return torch.stack([self._election(self.network(self.views(image))) for image in images])

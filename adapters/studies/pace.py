@@ -98,7 +98,8 @@ def _measure(spec: RunSpec, device: torch.device) -> Pace:
         scorings.append(score())
     after, kept = subject.assembly.state.live(), trajectory.take()
     is_still = all(torch.equal(value, after[name]) for name, value in before.items())
-    is_fixed = subject.is_trusted and method.fixed_model and method.options.shortcuts
+    is_spared = subject.is_trusted and method.options.shortcuts
+    is_fixed = is_spared and method.fixed_model
     follows_stream = spec.holdout_stats == "stream" and method.predictor.batch_statistics
     return Pace(
         size,
@@ -109,7 +110,7 @@ def _measure(spec: RunSpec, device: torch.device) -> Pace:
         calibrate,
         method.calibration_images,
         scores_once=is_fixed or (subject.is_trusted and is_still and not follows_stream),
-        recalls=is_fixed,
+        recalls=is_fixed or (is_spared and method.is_episodic and not subject.assembly.parts),
         state_bytes=sum(value.nbytes for value in after.values()),
         kept_bytes=len(kept["state"][1].as_py()) if kept else 0,
         model_bytes=sum(value.nbytes for value in method.model.state_dict().values()),

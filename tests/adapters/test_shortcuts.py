@@ -109,17 +109,21 @@ def test_a_model_that_mixes_images_itself_is_noticed():
 @pytest.mark.parametrize(
     ("method", "options"),
     [
-        *((name, {}) for name in ("source", "lame", "t3a", "neo", "stata", "tda", "rotta")),
+        *((name, {}) for name in ("source", "lame", "t3a", "neo", "stata", "tda", "rotta", "zero", "memo")),
         ("tent", {"holdout_stats": "stream"}),
     ],
 )
 def test_a_run_predicts_as_it_does_without_them(run, tmp_path, method, options):
-    work, tables = {}, {}
+    work, tables, passes = {}, {}, {}
     for on in (True, False):
         with counting() as work[on]:
             run(method=method, shortcuts=on, batch_size=8, out=tmp_path / str(on), **BUSY.get(method, {}), **options)
         tables[on] = pd.read_parquet(tmp_path / str(on) / PREDICTIONS)
+        passes[on] = pd.read_parquet(tmp_path / str(on) / STEPS)[["forward", "backward"]]
     pd.testing.assert_frame_equal(tables[True], tables[False], rtol=1e-4, atol=1e-6)
+    pd.testing.assert_frame_equal(passes[True], passes[False])
+    if adapters.METHODS[method].is_episodic:
+        assert len(work[True]) < 0.75 * len(work[False])
     if adapters.METHODS[method].fixed_model:
         spared, plain = (sum(size for size in work[on] if size > PROBE) for on in (True, False))
         assert spared < 0.5 * plain

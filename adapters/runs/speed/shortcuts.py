@@ -1,14 +1,16 @@
 """Passes that a run can spare. They change results by rounding at most, and `--set shortcuts=false` turns them off."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from adapters.core.adapter import Adapter
+from adapters.core.process import borrowed
 from adapters.core.speed.folding import PROBE, folded, is_independent
 from adapters.guard.subject import Subject
 from adapters.runs.feed import Feed, Positions, batch_spans
@@ -51,8 +53,14 @@ class Shortcuts:
                 yield outputs, span
 
     @cached_property
-    def _stream_table(self) -> "_Table | None":
-        return self._table(self._stream) if 2 * len(np.unique(self._stream.images)) <= len(self._stream) else None
+    def _stream_table(self) -> "_Table | _Answers | None":
+        method, distinct = self._method, len(np.unique(self._stream.images))
+        if 2 * distinct > len(self._stream):
+            return None
+        is_alone = method.is_episodic and not (method.assembly.parts or method.network.has_own_state)
+        if self._allowed and is_alone and 4 * method.classes * distinct <= LARGEST_TABLE:
+            return _Answers(method, self._stream)
+        return self._table(self._stream)
 
     @cached_property
     def _holdout_table(self) -> "_Table | None":
@@ -98,3 +106,24 @@ class _Table:
 
     def recalling(self, span: Positions) -> AbstractContextManager[None]:
         return self._network.recalling(*(column[self._rows[span]] for column in self._columns))
+
+
+class _Answers:
+    """What an episodic method has predicted for each image. The passes that it took are counted at every showing."""
+
+    def __init__(self, method: Adapter, feed: Feed) -> None:
+        self._method, self._infer, self._numbers = method, method.infer, feed.images
+        self._known: dict[int, tuple[Tensor, Counter[str]]] = {}
+
+    def recalling(self, span: Positions) -> AbstractContextManager[None]:
+        return borrowed(self._method, "infer", partial(self._answers, self._numbers[span].tolist()))
+
+    def _answers(self, numbers: list[int], images: Tensor) -> Tensor:
+        passes = self._method.network.passes
+        for number, image in zip(numbers, images, strict=True):
+            if number in self._known:
+                passes.update(self._known[number][1])
+            else:
+                before = passes.copy()
+                self._known[number] = self._infer(image[None]), passes - before
+        return torch.cat([self._known[number][0] for number in numbers])
