@@ -52,6 +52,7 @@ from adapters.methods.t3a import T3a
 from adapters.methods.tda import Tda
 from adapters.methods.tent import Tent
 from adapters.methods.tribe import Tribe
+from adapters.methods.trio import Trio
 from adapters.methods.unient import Unient
 from adapters.methods.unmix import Unmix
 from adapters.methods.zero import Zero
@@ -65,7 +66,7 @@ ENTRY_POINTS = "tta_streams.methods"
 METHODS: dict[str, type[Adapter]] = {
     re.sub(r"(?<=.)([A-Z])", r"_\1", method.__name__).lower(): method
     for group in [
-        (Source, Norm, NormAlpha, NormEma, Unmix, Pan, Lame, T3a, Neo, Stata, Tda, Zero),  # no gradients
+        (Source, Norm, NormAlpha, NormEma, Unmix, Pan, Trio, Lame, T3a, Neo, Stata, Tda, Zero),  # no gradients
         (Tent, Eta, Eata, Sar, Deyo, Rpl, Come, Zerosiam, Spa, Delta, Note, Memo, Unient, Steady),
         (Rdumb, Roid, Cmf, Asr, AsrEta, Reservoir),  # for long streams
         (Cotta, Rotta, Tribe, Petta, Adacontrast, Santa, Rmt),  # with a teacher or an anchor

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from adapters.core import Adapter, Part
 from adapters.core.statistics import Layer, Moments, Statistics, Tracked, bessel, moments
 
 
@@ -33,6 +35,22 @@ class Running(Tracked):
         mean, variance = layer.mean.lerp(mean, self.momentum), layer.variance.lerp(variance, self.momentum)
         layer.mean, layer.variance = mean.detach(), variance.detach()
         return mean, variance
+
+
+class Window(Part):
+    """Counts a stream's images, up to `size`. `share` is the latest batch's weight among them."""
+
+    seen: Tensor
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def start(self, adapter: Adapter) -> None:
+        self.keep(seen=torch.zeros((), device=adapter.device))
+
+    def before_step(self, images: Tensor) -> None:
+        self.seen = (self.seen + len(images)).clamp(max=max(self._size, len(images)))
+        self.share = len(images) / self.seen
 
 
 class Pooled(Statistics):

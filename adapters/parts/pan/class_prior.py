@@ -8,28 +8,28 @@ from torch import Tensor
 from adapters.core import Part
 from adapters.parts.label_shift import likeliest_prior
 
-KEPT = 1024  # outputs
-FADE = 384  # images, over which an output's weight falls to 1/e
 ROUNDS = 10
 BALANCED, SKEWED = 0.8, 0.4  # the relative perplexities between which the skew rises from 0 to 1
 _STRIDE = 7919  # a prime, so that successive rows are turned to all classes alike
 
 
 class RecentOutputs(Part):
+    """The last `kept` of them. An output's weight falls to 1/e over `fade` images."""
+
     probabilities: Tensor
     weights: Tensor
 
-    def __init__(self, classes: int, device: torch.device) -> None:
-        self._empty = torch.full((KEPT, classes), 1 / classes, device=device)
+    def __init__(self, classes: int, device: torch.device, kept: int = 1024, fade: int = 384) -> None:
+        self._empty, self._fade = torch.full((kept, classes), 1 / classes, device=device), fade
 
     def start(self, _: object) -> None:
         self.keep(probabilities=self._empty, weights=torch.zeros_like(self._empty[:, 0]))
 
     def add(self, logits: Tensor, elapsed: int) -> None:
         """`elapsed` is the number of stream images that these outputs stand for."""
-        logits = logits.float()
-        self.probabilities = torch.cat([logits.softmax(1), self.probabilities])[:KEPT]
-        self.weights = torch.cat([torch.ones_like(logits[:, 0]), self.weights * math.exp(-elapsed / FADE)])[:KEPT]
+        logits, kept, faded = logits.float(), len(self._empty), self.weights * math.exp(-elapsed / self._fade)
+        self.probabilities = torch.cat([logits.softmax(1), self.probabilities])[:kept]
+        self.weights = torch.cat([torch.ones_like(logits[:, 0]), faded])[:kept]
 
     def shares(self) -> Tensor:
         return self.weights / self.weights.sum().clamp(min=1)
