@@ -16,6 +16,7 @@ from adapters.reads import digest_with_reads, forget, has_changed, listen, scrip
 _folders: list[str] = []  # what has been added to sys.path
 _seen: dict[Path, bytes] = {}  # all files that users' code may import, even later from within a function
 _imported: dict[str, tuple[Path, bytes]] = {}  # users' modules, and their code when they were first seen
+_scanned: list[object] = []  # the files and modules that `_imported` was last made from
 _files: WeakKeyDictionary[ModuleType, Path] = WeakKeyDictionary()
 
 
@@ -74,11 +75,15 @@ def _enter(folder: Path) -> None:
         forget(file for file, _ in _imported.values())
         _imported.clear()
         _seen.clear()
+        _scanned.clear()
     importlib.invalidate_caches()
 
 
 def _remember(files: set[Path]) -> None:
     _seen.update({file: file.read_bytes() for file in files - _seen.keys() if is_local(file)})
+    if (now := [set(_seen), sys.modules.copy()]) == _scanned:  # going through PyTorch's modules would slow each run
+        return
+    _scanned[:] = now
     own = tuple({file.name for file in _seen})  # as text, since a Path for each of thousands of modules is slow
     for name, module in list(sys.modules.items()):
         location = vars(module).get("__file__") if isinstance(module, ModuleType) else None

@@ -5,6 +5,7 @@ import hashlib
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -61,20 +62,23 @@ def _revisions(pieces: Iterable[object]) -> list[str]:
 
 def _imports(file: Path) -> Iterator[tuple[str, Path]]:
     """Each file that an import statement may reach, even one in a function, with its top package or "."."""
+    for node in _import_statements(file.read_bytes()):
+        level, stem = getattr(node, "level", 0), getattr(node, "module", None)
+        for alias in node.names:
+            parts = [*(stem.split(".") if stem else []), *alias.name.split(".")]
+            for count in range(1, len(parts) + 1):
+                roots = [file.parents[min(level, len(file.parents)) - 1]] if level else list(map(Path, sys.path))
+                loaded = None if level else sys.modules.get(".".join(parts[:count]))
+                if path := file_of(loaded) if loaded else _find(roots, parts[:count]):
+                    yield "." if level else parts[0], path
+
+
+@lru_cache(maxsize=256)
+def _import_statements(code: bytes) -> list[ast.Import | ast.ImportFrom]:
     try:
-        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+        return [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Import | ast.ImportFrom)]
     except (SyntaxError, ValueError):  # then it was never imported
-        return
-    for node in nodes:
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            level, stem = getattr(node, "level", 0), getattr(node, "module", None)
-            for alias in node.names:
-                parts = [*(stem.split(".") if stem else []), *alias.name.split(".")]
-                for count in range(1, len(parts) + 1):
-                    roots = [file.parents[min(level, len(file.parents)) - 1]] if level else list(map(Path, sys.path))
-                    loaded = None if level else sys.modules.get(".".join(parts[:count]))
-                    if path := file_of(loaded) if loaded else _find(roots, parts[:count]):
-                        yield "." if level else parts[0], path
+        return []
 
 
 def _find(roots: list[Path], parts: list[str]) -> Path | None:
