@@ -3,8 +3,12 @@ from collections import OrderedDict
 import pytest
 
 import adapters
+import streams
+from adapters.cli import app
 from adapters.runs import machine
 from adapters.runs.speed import decoded, owner
+from adapters.studies import sweep
+from adapters.studies.workers import run_job
 from tests.adapters.tiny import MODEL
 from tests.samples import small_benchmark
 
@@ -12,6 +16,18 @@ from tests.samples import small_benchmark
 @pytest.fixture(scope="session")
 def benchmark(tmp_path_factory):
     return small_benchmark(tmp_path_factory.mktemp("benchmark"))
+
+
+@pytest.fixture
+def program():
+    """Not `main`, which would take the process for its own."""
+    return lambda: streams.run_command(app)
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Sweeps start no workers."""
+    monkeypatch.setattr(sweep, "run_locally", lambda jobs, site: (run_job(job, site) for job in jobs))
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from torch import nn
 import adapters
 from adapters import METHODS, AdaptersError, AdaptersWarning
 from adapters.guard import checks
-from tests.adapters.tiny import SHALLOW_VIT, batches, same_state, shallow_vit, tiny_model
+from tests.adapters.tiny import SHALLOW_VIT, batches, same_state, shallow_cnn, shallow_vit, tiny_model
 
 LEARNERS = [name for name, method in METHODS.items() if issubclass(method, adapters.Learner)]
 NEED_A_VIT = [name for name, method in METHODS.items() if "ViT" in method.needs]
@@ -76,7 +76,7 @@ def outputs(adapter, stream):
 @every_method
 @pytest.mark.parametrize("check", checks.CHECKS, ids=lambda check: check.__name__)
 def test_the_checks_that_users_run(method, check):
-    model = partial(model_for, method)
+    model = partial(model_for, method, tiny_model if method == "note" else shallow_cnn)  # for a rare branch of NOTE
     trial = checks.Trial(METHODS[method], usual_options(method), model, steps=2 if method == "memo" else 6)
     if check is checks.logit_adjustment_reaches_the_loss and method not in LEARNERS:
         with pytest.raises(checks.NotApplicable):
@@ -134,7 +134,11 @@ def test_the_state_keeps_its_addresses(method):
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_long_stream_of_one_class_stays_finite(method, precision, device):
     """A prior that is not floored underflows within 50 steps. MEMO carries nothing else from step to step."""
-    adapter = create(method, device=device, precision=precision, **{"n_views": 1} if method == "cotta" else {})
+    model = model_for(
+        method, shallow_cnn if (device, precision) == ("cpu", "bf16") else tiny_model
+    )  # slow on most CPUs
+    options = {"n_views": 1} if method == "cotta" else {}
+    adapter = create(method, model=model, device=device, precision=precision, **options)
     steps = 500 if method in ("tent", "sar", "delta") else 60
     stream = 0.9 * batches(1, size=1) + 0.1 * batches(steps, size=1 if method == "memo" else 4)
     assert outputs(adapter, stream).isfinite().all()

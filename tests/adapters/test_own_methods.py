@@ -6,7 +6,6 @@ import pytest
 
 from adapters import AdaptersError
 from tests.adapters.test_record import rows
-from tests.samples import command
 
 CARELESS = Path(__file__).with_name("careless.py")
 
@@ -28,8 +27,8 @@ def test_what_cannot_be_put_right_is_refused(method, message, run):
         run(method=f"{CARELESS}:{method}")
 
 
-def test_the_check_command_names_the_broken_promise():
-    done = command("adapters", "check", f"{CARELESS}:LearnsWhilePredicting")
+def test_the_check_command_names_the_broken_promise(cli):
+    done = cli("check", f"{CARELESS}:LearnsWhilePredicting")
     failed = [line for line in done.stdout.splitlines() if line.startswith("FAILED")]
     assert done.returncode == 1
     assert "predict" in failed[0]

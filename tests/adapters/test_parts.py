@@ -14,7 +14,6 @@ from adapters.guard import checks
 from adapters.parts import LogitAdjustment, Part
 from tests.adapters.test_methods import outputs
 from tests.adapters.tiny import MODEL, batches, same_state, tiny_model
-from tests.samples import command
 from tests.shared import ROOT
 
 STREAM = batches(3)
@@ -110,7 +109,7 @@ def test_a_run_names_keys_and_watches_a_part(run, tmp_path):
     assert any("forgetful.earlier" in note for note in both.notes)
 
 
-def test_a_recipe_and_a_flag_take_a_part(benchmark, tmp_path):
+def test_a_recipe_and_a_flag_take_a_part(benchmark, cli, tmp_path, monkeypatch):
     shutil.copy(__file__, tmp_path / "mine.py")
     (tmp_path / "r.toml").write_text(f"""
         benchmarks = [{{ path = "{benchmark.path}" }}]
@@ -118,7 +117,8 @@ def test_a_recipe_and_a_flag_take_a_part(benchmark, tmp_path):
     """)
     flags = ["--model", MODEL, "--method", "source", "--with", "mine.py:Centring", "--set", "centring_rate=0.25"]
     for words, folder in [(["sweep", tmp_path / "r.toml"], ROOT), (["run", benchmark.path, *flags], tmp_path)]:
-        done = command("adapters", *words, "--out", tmp_path / words[0], cwd=folder)
+        monkeypatch.chdir(folder)
+        done = cli(*words, "--out", tmp_path / words[0])
         assert done.returncode == 0, done.stderr
     swept, ran = (adapters.read_scores(tmp_path / name, "nll") for name in ("sweep", "run"))
     assert set(swept.option_centring_rate) == {0.25}

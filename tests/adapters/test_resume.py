@@ -2,6 +2,7 @@
 
 import signal
 
+import pyarrow.parquet as pq
 import pytest
 
 import adapters
@@ -36,12 +37,14 @@ def steps_left(monkeypatch):
 
 @pytest.mark.parametrize("method", adapters.METHODS)
 @pytest.mark.parametrize("device", DEVICES)
-def test_interrupted_again_and_again(method, device, continual, run, tmp_path, steps_left):
+def test_interrupted_again_and_again_or_scored_later(method, device, continual, run, tmp_path, steps_left):
+    """One run is scored as it goes, and interrupted. The other is left alone, and scored later without a step."""
     settings = run_settings(method) | {"warmup": 3, "drift": True}
     settings |= {"clean_images": continual.path.parent / "source.npz"} if method != "eata" else {}
     settings |= {"on": continual, "device": device, "eval_points": 3}
     steps_left += range(12)
-    whole = run(**settings)
+    run(**settings | {"eval_points": 1}, out=tmp_path / "adapted")
+    whole = adapters.score(tmp_path / "adapted", out=tmp_path / "whole", eval_points=3, device=device)
     for allowed in (3, 4, 3):  # within a domain, at its end, and within the next
         steps_left += range(allowed)
         with pytest.raises(KeyboardInterrupt):
@@ -51,6 +54,8 @@ def test_interrupted_again_and_again(method, device, continual, run, tmp_path, s
     assert not steps_left
     if device == "cpu":
         assert resumed.domains == whole.domains
+        ours, theirs = (pq.read_table(tmp_path / name / "predictions.parquet") for name in ("r", "whole"))
+        assert ours.equals(theirs)
     else:  # a GPU's sums come in no fixed order
         for name, layer in whole.domains["contrast"].drift.items():
             assert resumed.domains["contrast"].drift[name].beta == pytest.approx(layer.beta, rel=0.05)

@@ -179,17 +179,14 @@ def test_running_out_of_memory_gives_advice():
         torch.empty(2**60, dtype=torch.uint8)
 
 
-def test_the_command(benchmark, run, tmp_path):
+def test_the_command(benchmark, run, cli, tmp_path):
     arguments = ["run", benchmark.path, "--model", MODEL, "--method", "sar", "--batch-size", 16, "--eval-points", 4]
     arguments += ["--device", "cpu", "--tau", 0.5, "--set", "rho=0.1", "--out", tmp_path / "r"]
     refused = command("adapters", *arguments)
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
     assert "Add --la" in refused.stderr
 
-    done, expected = (
-        command("adapters", *arguments, "--la", "--warmup", 0),
-        run(method="sar", la=True, tau=0.5, rho=0.1),
-    )
+    done, expected = cli(*arguments, "--la", "--warmup", 0), run(method="sar", la=True, tau=0.5, rho=0.1)
     written = json.loads((tmp_path / "r" / "result.json").read_text())
     assert (written["key"], written["all_acc"], written["pear"]) == (expected.key, expected.all_acc, expected.pear)
     assert written["benchmark"]["fingerprint"] == benchmark.fingerprint

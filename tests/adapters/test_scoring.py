@@ -1,7 +1,9 @@
-"""Scoring as a step of its own: from a trajectory, and on a sample of the hold-out."""
+"""Scoring as a step of its own: from a trajectory, and on a sample of the hold-out.
+
+Every method's trajectory is scored in test_resume.py.
+"""
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 
 import adapters
@@ -9,16 +11,10 @@ from adapters import AdaptersError
 from adapters.results.result import Result
 from adapters.runs.scoring import trajectory
 from adapters.runs.scoring.sampling import Rotation
-from tests.adapters.test_methods import run_settings
 from tests.adapters.test_record import interrupted, rows
-from tests.samples import command, small_benchmark, write_npz
+from tests.samples import small_benchmark, write_npz
 
 QUICK = {"lr": 0.1, "la": True}
-
-
-@pytest.fixture(scope="module")
-def continual(tmp_path_factory):
-    return small_benchmark(tmp_path_factory.mktemp("continual"), scenario="continual", length=64)
 
 
 @pytest.fixture(scope="module")
@@ -26,20 +22,6 @@ def wide(tmp_path_factory):
     """Its 200 scored images make 13 batches."""
     write_npz((folder := tmp_path_factory.mktemp("wide")) / "source.npz", per_class=20)
     return small_benchmark(folder, protocol="authors", domains=["contrast"], length=320)
-
-
-@pytest.mark.parametrize("method", adapters.METHODS)
-def test_scoring_later_gives_what_scoring_at_once_does(method, continual, run, tmp_path, steps_taken):
-    settings = run_settings(method) | {"on": continual}
-    settings |= {"clean_images": continual.path.parent / "source.npz"} if method != "eata" else {}
-    direct = run(**settings, eval_points=2, out=tmp_path / "direct")
-    run(**settings, eval_points=1, out=tmp_path / "adapted")
-    steps_taken.clear()
-    later = adapters.score(tmp_path / "adapted", out=tmp_path / "later", eval_points=2)
-    assert not steps_taken
-    assert later.domains == direct.domains
-    ours, theirs = (pq.read_table(tmp_path / name / "predictions.parquet") for name in ("later", "direct"))
-    assert ours.equals(theirs)
 
 
 @pytest.mark.parametrize(
@@ -66,10 +48,10 @@ def test_a_large_state_is_scored_as_it_goes(run, tmp_path, monkeypatch):
         adapters.score(tmp_path / "r", out=tmp_path / "s", eval_points=2)
 
 
-def test_the_command_scores_a_folder_of_runs(run, tmp_path):
+def test_the_command_scores_a_folder_of_runs(run, cli, tmp_path, in_process):
     for method in ("tent", "norm"):
         run(method=method, eval_points=1, out=tmp_path / "runs" / method)
-    done = command("adapters", "score", tmp_path / "runs", "--out", tmp_path / "scored", "--eval-points", "protocol")
+    done = cli("score", tmp_path / "runs", "--out", tmp_path / "scored", "--eval-points", "protocol")
     assert done.returncode == 0, done.stderr
     assert Result.read(tmp_path / "scored/tent/result.json").domains == run(eval_points=None).domains
     assert (tmp_path / "scored/norm/result.json").exists()

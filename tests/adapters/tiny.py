@@ -5,7 +5,7 @@ from collections import OrderedDict
 import torch
 from torch import nn
 
-from adapters.guard.checks import small_vit
+from adapters.guard.checks import small_model, small_vit
 
 MODEL, SHALLOW_VIT = f"{__file__}:tiny_model", f"{__file__}:shallow_vit"
 
@@ -35,6 +35,12 @@ def tiny_model(kind="bn", seed=0):
     blocks.update(pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), fc=nn.Linear(48, 10))
     nn.init.normal_(blocks["fc"].weight, std=3.0)
     return nn.Sequential(blocks)
+
+
+def shallow_cnn(seed=0):
+    """That of `adapters check`, with a twentieth of the arithmetic."""
+    torch.manual_seed(seed)
+    return small_model()
 
 
 def shallow_vit(seed=0):

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from safetensors.torch import load_file
+from typer.testing import CliRunner
 
 import adapters
 import streams
 from adapters.report import report
 from adapters.results.result import Result
+from streams.cli.commands import app
 from tests.adapters.tiny import tiny_model
-from tests.samples import command, hashes, picture
+from tests.samples import hashes, picture
 from tests.stored import states
 
 V1 = Path(__file__).parent / "v1"
@@ -29,7 +31,7 @@ def title(folder):
 
 
 def opened_whole(folder):
-    assert command("streams", "verify", folder).returncode == 0
+    assert CliRunner().invoke(app, ["verify", str(folder)]).exit_code == 0
     benchmark = streams.load(folder)
     stream, holdout = benchmark.stream("clean"), benchmark.holdout("clean")
     for samples in (stream, holdout):

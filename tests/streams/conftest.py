@@ -1,6 +1,4 @@
-import sys
 import time
-from subprocess import CompletedProcess
 
 import pytest
 
@@ -16,14 +14,5 @@ def naps(monkeypatch):
 
 
 @pytest.fixture
-def cli(monkeypatch, capsys):
-    """Runs `streams` in this process, which saves a second of imports each time."""
-
-    def run(*arguments):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["streams", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return CompletedProcess(arguments, ended.value.code, *capsys.readouterr())
-
-    return run
+def program():
+    return main

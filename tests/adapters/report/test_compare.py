@@ -12,7 +12,7 @@ from adapters.results.metrics import METRICS
 from adapters.studies.finished import read_finished
 from tests.adapters.report.results import block, comparisons, result, save
 from tests.adapters.tiny import MODEL
-from tests.samples import arrays, command, small_benchmark
+from tests.samples import arrays, small_benchmark
 
 
 def run_into(folder, benchmark, method, **settings):
@@ -43,7 +43,7 @@ def test_intervals_are_paired_t_intervals_with_bonferronis_correction(seed):
     assert "4 comparisons" in section.tables[0].notes[0]
 
 
-def test_with_one_seed_it_is_a_paired_test_over_classes_and_says_so(tmp_path):
+def test_with_one_seed_it_is_a_paired_test_over_classes_and_says_so(cli, tmp_path):
     source, tent = pair(tmp_path, cir=1)
     by_class = [
         pd.read_parquet(row.runs[0].folder / "predictions.parquet")
@@ -56,7 +56,7 @@ def test_with_one_seed_it_is_a_paired_test_over_classes_and_says_so(tmp_path):
     expected = stats.ttest_rel(*by_class).confidence_interval()
     assert found.uncertainty.interval(found.mean) == pytest.approx(tuple(expected), rel=1e-4)
 
-    done = command("adapters", "compare", tmp_path / "runs", "--against", "source", "--metric", "nll")
+    done = cli("compare", tmp_path / "runs", "--against", "source", "--metric", "nll")
     assert done.returncode == 0, done.stderr
     assert "10 classes" in done.stdout
     assert "classes are resampled" in done.stdout

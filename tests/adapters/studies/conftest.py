@@ -1,15 +1,7 @@
 import pytest
 
-from adapters.studies import sweep as sweeps
-from adapters.studies.workers import run_job
 from tests.adapters.tiny import MODEL
 from tests.samples import write_npz
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    """Sweeps start no workers."""
-    monkeypatch.setattr(sweeps, "run_locally", lambda jobs, site: (run_job(job, site) for job in jobs))
 
 
 @pytest.fixture

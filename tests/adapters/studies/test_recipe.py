@@ -90,13 +90,21 @@ def test_the_study_of_pan_has_its_controls_on_every_benchmark_of_its_table():
         assert {job.stage.name for job in jobs if job.spec.method == control} == {job.stage.name for job in jobs}
 
 
+@pytest.fixture(scope="module")
+def tried():
+    """Many recipes shrink to the same runs on the same benchmarks, and so to the same names."""
+    return set()
+
+
 @pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
-def test_every_recipe_runs_when_shrunk(path, tmp_path, tmp_path_factory, in_process):
+def test_every_recipe_runs_when_shrunk(path, tried, tmp_path, tmp_path_factory, in_process):
     if not path.stem.startswith("pan_"):  # those are one study, whose controls run once
         assert {"source", "norm"} <= {job.spec.method for job in jobs_of(path) if isinstance(job, Job)}
     jobs = expand(path, tmp_path_factory.getbasetemp() / "smoke", Overrides(smoke=True))
     if path.stem not in ("figure3", "tuning"):  # each run and each benchmark once, and not every pair
         jobs = [*unique(jobs, lambda job: job.name.rpartition("/")[2]), *unique(jobs, lambda job: job.stage.name)]
+        jobs = [job for job in jobs if job.name not in tried]
+        tried.update(job.name for job in jobs)
     assert [outcome for outcome in sweeps.sweep(jobs, Site(tmp_path)) if outcome.status != "done"] == []
     if path.stem == "figure3":
         report(tmp_path, None)

@@ -19,7 +19,7 @@ from tests.adapters.tiny import tiny_model
 from tests.samples import command, command_line
 
 
-def test_failures_are_reported_and_a_rerun_does_only_what_is_missing_or_stale(recipe, run, tmp_path):
+def test_failures_are_reported_and_a_rerun_does_only_what_is_missing_or_stale(recipe, run, cli, tmp_path):
     torch.save(tiny_model(seed=1).state_dict(), tmp_path / "w.pt")
     path = recipe(
         f"""method = '{METHOD}'
@@ -43,21 +43,21 @@ def test_failures_are_reported_and_a_rerun_does_only_what_is_missing_or_stale(re
 
     for name in ("w.pt", "late.pt"):
         torch.save(tiny_model(seed=2).state_dict(), tmp_path / name)
-    second = command("adapters", "sweep", path, "--out", out, "--jobs", 2)
+    second = cli("sweep", path, "--out", out, "--jobs", 2)
     assert (second.returncode, second.stdout[:28]) == (0, "3 done, 1 skipped, 0 failed.")
     assert result_of(out, "mortal").domains == run(drift=True).domains
     assert result_of(out, "sar").domains == run(method="sar", weights=tmp_path / "w.pt", drift=True).domains
     assert not list(out.rglob("error.txt"))
 
 
-def test_a_killed_sweep_leaves_no_worker_and_goes_on(recipe, run, tmp_path):
+def test_a_killed_sweep_leaves_no_worker_and_goes_on(recipe, run, cli, tmp_path, in_process):
     arguments = ["sweep", recipe(f"method = '{METHOD}'\nfolder = '{tmp_path}'"), "--out", tmp_path / "out"]
     (tmp_path / "hang").touch()
     with subprocess.Popen(command_line("adapters", *arguments), stdout=subprocess.PIPE) as sweep:
         wait_until_gone(tmp_path / "hang", sweep)
         sweep.kill()
         sweep.communicate(timeout=300)  # its output ends only when the workers that share it have ended too
-    assert command("adapters", *arguments).returncode == 0
+    assert cli(*arguments).returncode == 0
     assert len((tmp_path / "steps").read_text()) <= 26 + 3
     assert result_of(tmp_path / "out", "mortal").domains == run(drift=True).domains
 
@@ -101,7 +101,7 @@ def test_a_full_disk_or_a_cut_file_only_costs_a_decoding(benchmark, tmp_path, mo
     assert np.array_equal(pixels(), samples.decode())
 
 
-def test_building_alone(recipe, tmp_path):
-    done = command("adapters", "sweep", recipe('method = "tent"'), "--out", tmp_path / "out", "--build-only")
+def test_building_alone(recipe, cli, tmp_path):
+    done = cli("sweep", recipe('method = "tent"'), "--out", tmp_path / "out", "--build-only")
     assert (done.returncode, [path.name for path in (tmp_path / "out").iterdir()]) == (0, ["benchmarks"])
     assert len(list(tmp_path.glob("out/benchmarks/*/manifest.json"))) == 1

@@ -12,7 +12,7 @@ from PIL import Image
 import streams
 from streams import StreamsError, check_loader, export
 from streams.interop.exporting import FORMATS
-from tests.samples import command, hashes, small_benchmark
+from tests.samples import hashes, small_benchmark
 
 DOMAIN = "gaussian_noise"
 
@@ -28,9 +28,9 @@ def test_either_layout_exports_to_the_other_byte_for_byte(built, compact, tmp_pa
     assert hashes(export(built.path, tmp_path / "compact", format="compact")) == hashes(compact.path)
 
 
-def test_the_command_exports_one_domain_as_a_direct_build_would(built, tmp_path):
+def test_the_command_exports_one_domain_as_a_direct_build_would(built, cli, tmp_path):
     direct = small_benchmark(tmp_path, domains=["contrast"], layout="compact", workers=1)
-    done = command("streams", "export", built.path, "--format=compact", "--out", tmp_path / "out", "--domain=contrast")
+    done = cli("export", built.path, "--format=compact", "--out", tmp_path / "out", "--domain=contrast")
     assert direct.fingerprint in done.stdout
     assert hashes(tmp_path / "out") == hashes(direct.path)
 
