@@ -8,7 +8,7 @@ demo: .venv/demo.installed
 	$(BIN)/adapters demo --out demo
 
 test: .venv/dev.installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
