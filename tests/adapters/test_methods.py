@@ -134,9 +134,8 @@ def test_the_state_keeps_its_addresses(method):
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_long_stream_of_one_class_stays_finite(method, precision, device):
     """A prior that is not floored underflows within 50 steps. MEMO carries nothing else from step to step."""
-    model = model_for(
-        method, shallow_cnn if (device, precision) == ("cpu", "bf16") else tiny_model
-    )  # slow on most CPUs
+    is_emulated = (device, precision) == ("cpu", "bf16")  # and so slow, on most CPUs
+    model = model_for(method, shallow_cnn if is_emulated else tiny_model)
     options = {"n_views": 1} if method == "cotta" else {}
     adapter = create(method, model=model, device=device, precision=precision, **options)
     steps = 500 if method in ("tent", "sar", "delta") else 60
