@@ -7,6 +7,7 @@ from torch import Tensor
 
 from adapters.core import Adapter, options
 from adapters.core.statistics import Layer, Stored
+from adapters.models.layers import require_reachable_norms
 from adapters.parts.pan.class_prior import RecentOutputs, sharpened
 from adapters.parts.statistics import Pooled, Window
 
@@ -27,6 +28,7 @@ class Trio(Adapter):
     bonus: Tensor  # for each class, what is added to its logit
 
     def start(self) -> None:
+        require_reachable_norms(self.model)
         # Deep layers feel a change of corruption less, and a longer window holds more classes.
         self._short, self._long = (self.add(Window(n * self.options.window), f"window{n}") for n in (1, 4))
         self._stored = self.second_network("stored", share_weights=True)
@@ -56,7 +58,7 @@ class Trio(Adapter):
         """Two networks see the image moved a little, so that the three err apart even without BatchNorm."""
         step = max(1, min(images.shape[2:]) // 32)
         up, down = (F.pad(images, (n, -n, n, -n), "replicate") for n in (-step, 2 * step))
-        return torch.stack([self._stored(up), self._shallow(down), self.network(images)])
+        return torch.stack([self._stored(up), self._shallow(down), self.network(images)]).float()
 
     def _blend(self, logits: Tensor) -> Tensor:
         return (logits.log_softmax(2) + self.votes.log()[:, None, None]).logsumexp(0)

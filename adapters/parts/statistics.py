@@ -41,12 +41,14 @@ class Window(Part):
     """Counts a stream's images, up to `size`. `share` is the latest batch's weight among them."""
 
     seen: Tensor
+    share: Tensor
 
     def __init__(self, size: int) -> None:
         self._size = size
 
     def start(self, adapter: Adapter) -> None:
-        self.keep(seen=torch.zeros((), device=adapter.device))
+        zero = torch.zeros((), device=adapter.device)
+        self.keep(seen=zero, share=zero)
 
     def before_step(self, images: Tensor) -> None:
         self.seen = (self.seen + len(images)).clamp(max=max(self._size, len(images)))
