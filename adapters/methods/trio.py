@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor
 
 from adapters.core import Adapter, options
-from adapters.core.statistics import Layer, Stored
+from adapters.core.statistics import Layer
 from adapters.models.layers import require_reachable_norms
 from adapters.parts.pan.class_prior import RecentOutputs, sharpened
 from adapters.parts.statistics import Pooled, Window
