@@ -25,6 +25,7 @@ from streams.sources.labels.times import Column, time_order
 from streams.sources.pictures import Picture
 
 _TWINS = ("id", "idx", "index", "name")
+_LONGEST_CHECKSUM = 64  # bytes. The smallest PNG has more
 
 
 def list_log(file: Path, root: Path, request: Request) -> Listing:
@@ -60,10 +61,13 @@ def names_files(path: Path) -> bool:
     if not (files := parquet_files(path)):
         return False
     try:
-        kinds = pq.read_schema(files[0]).types
+        with pq.ParquetFile(files[0]) as file:
+            binary = [field.name for field in file.schema_arrow if _is_binary(field)]
+            first = next(file.iter_batches(1, columns=binary), None) if binary else None
     except (pa.ArrowException, OSError):
         raise StreamsError(f"{files[0]} is not a whole Parquet file. Save it again.") from None
-    return not any("binary" in str(kind) for kind in kinds)
+    cells = first.to_pylist()[0].values() if first else [None] * len(binary)
+    return all(isinstance(cell, bytes) and len(cell) <= _LONGEST_CHECKSUM for cell in cells)
 
 
 def parquet_columns(path: Path) -> list[Column]:
@@ -71,10 +75,15 @@ def parquet_columns(path: Path) -> list[Column]:
     try:
         files = sorted(parquet_files(path), key=lambda file: naturally(str(file)))
         table = pa.concat_tables((_with_partitions(file, path) for file in files), promote_options="permissive")
-        plain = [(field.name, table[at]) for at, field in enumerate(table.schema) if not field.type.num_fields]
+        fields = enumerate(table.schema)
+        plain = [(field.name, table[at]) for at, field in fields if not (field.type.num_fields or _is_binary(field))]
         return [Column(name, [(cell or "").strip() for cell in _as_text(cells).to_pylist()]) for name, cells in plain]
     except (pa.ArrowException, OSError) as error:
         raise StreamsError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None
+
+
+def _is_binary(field: pa.Field) -> bool:
+    return "binary" in str(field.type)
 
 
 def _with_partitions(file: Path, root: Path) -> pa.Table:
@@ -103,7 +112,17 @@ def _as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 def _parquet_table(path: Path, searches: Sequence[Search]) -> Table:
     columns = parquet_columns(path)
     rows = [[column.title for column in columns], *map(list, zip(*(column.cells for column in columns), strict=True))]
-    return log_table(list(enumerate(rows)), path, searches)
+    table = log_table(list(enumerate(rows)), path, searches)
+    times = [column.cells for column in columns if column.holds_times]
+    for label in (columns[at] for at in table.labels):
+        if any(f"/{label.title}=" in f"/{file.relative_to(path).as_posix()}" for file in parquet_files(path)):
+            moments = set(zip(label.cells, *times, strict=True))
+            if len({moment[1:] for moment in moments}) < len(moments):
+                raise StreamsError(
+                    f"{path} has a folder for each {label.title!r}, and no times that order its frames across them.\n"
+                    "Give each frame its own time, or save the rows in their order as one file."
+                )
+    return table
 
 
 def _in_order(table: Table) -> Table:

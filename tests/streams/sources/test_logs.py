@@ -219,6 +219,11 @@ def test_a_folder_of_parquet_parts_is_one_log(log, tmp_path):
     table = pq.read_table(log("whole.parquet", time=TIMES, label=range(6), camera=["a", "b"] * 3))
     pq.write_to_dataset(table, tmp_path / "hive.parquet", partition_cols=["camera", "label"])
     assert build(tmp_path / "hive.parquet").stream("clean").labels.tolist() == ORDER
+    pq.write_to_dataset(table.drop_columns("time"), tmp_path / "timeless.parquet", partition_cols=["label"])
+    with pytest.raises(StreamsError, match="a folder for each 'label'"):
+        build(tmp_path / "timeless.parquet", "refused")
+    pq.write_table(table.append_column("sha256", pa.repeat(b"\xff" * 32, len(table))), tmp_path / "summed.parquet")
+    assert build(tmp_path / "summed.parquet", "summed").stream("clean").labels.tolist() == ORDER
     (tmp_path / "parts.parquet").mkdir()
     for row in range(6):
         pq.write_table(table.drop_columns("time").slice(row, 1), tmp_path / f"parts.parquet/part.{row + 7}.parquet")
