@@ -55,7 +55,7 @@ class DomainRun:
         self.stream = Feed(stream, (key, "stream"), method.device, room)
         self._recorder = Recorder(subject, name, stream, holdout, pieces)
         self._shortcuts = Shortcuts(subject, self.stream, self._holdout or self.stream)
-        self._questioning = Questioning(subject, name, benchmark.class_names)
+        self._questioning = Questioning(subject, benchmark.manifest.content, name, benchmark.class_names)
         self._spans, self._visits = stream_spans(method, benchmark, name), benchmark.visits(name)
         self.steps, size = len(self._spans), method.options.batch_size
         self._labels, self._has_unknown = stream.labels, streams.UNKNOWN in stream.labels
