@@ -18,7 +18,7 @@ commands = Typer()
 FLAG_NAMES = {"domains": "--domain", "parts": "--with"}
 Overwrite = Annotated[bool, Option("--overwrite", help="Set aside a different result in --out.")]
 Share = Annotated[str, Option("--part", metavar="I/N", help=Sweeping.model_fields["part"].description)]
-Jobs = Annotated[int, Option(min=1, max=256, help=Sweeping.model_fields["jobs"].description)]
+Jobs = Annotated[int, Option(min=1, max=256, help="Runs at once on each GPU, or on the CPU.")]
 
 
 class _Shorthands(BaseModel):

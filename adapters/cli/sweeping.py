@@ -26,10 +26,15 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Download missing datasets.")]
 
 
 class Sweeping(BaseModel):
-    """Where and how far the runs are done. None of it changes a number."""
+    """Where and how far the runs are done. None of it changes a number by more than rounding."""
 
     benchmarks: Path | None = Field(None, description="Where to keep benchmarks. [default: OUT/benchmarks]")
-    jobs: int = Field(1, ge=1, le=256, description="Runs at once on each GPU, or on the CPU.")
+    jobs: int | None = Field(
+        None,
+        ge=1,
+        le=256,
+        description="Runs at once on each GPU [default: 1], or on the CPU [default: what fits].",
+    )
     workers: int | None = Field(None, ge=1, le=256, description="Processes that build benchmarks. [default: all cores]")
     ray: str | None = Field(None, description="Run on the Ray cluster at this address.")
     cache: Path | None = Field(None, description="Where to keep decoded images meanwhile. [default: OUT]")
@@ -46,7 +51,9 @@ class Sweeping(BaseModel):
         from adapters.studies.workers import Site
 
         chosen = sweeps.part_of(tasks, self.part)
-        site = Site(out.resolve(), self.jobs, self.cache and self.cache.resolve(), round(self.cache_size * 1e9))
+        cache, cache_bytes = self.cache and self.cache.resolve(), round(self.cache_size * 1e9)
+        is_alone = len(chosen) == len(tasks) and not self.ray  # other parts may be starting on this machine
+        site = Site(out.resolve(), self.jobs or 1, cache, cache_bytes, fills_cpu=is_alone and not self.jobs)
         if self.dry_run:
             forecast(sweeps.expected_jobs(chosen), site, self.workers)
         elif self.build_only:

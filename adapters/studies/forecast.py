@@ -15,12 +15,12 @@ from rich.filesize import decimal
 
 import streams
 from adapters.results.result import RESULT
-from adapters.runs import machine
 from adapters.runs.domain import RECENT_IMAGES
 from adapters.runs.questioning import GLANCE
 from adapters.runs.scoring.sampling import count_parts
 from adapters.runs.scoring.schedule import kept_steps, scored_steps
-from adapters.studies.jobs import Job, Stage
+from adapters.runs.speed.twin import can_be_copy
+from adapters.studies.jobs import Job, Stage, with_twins
 from adapters.studies.pace import Pace, measure
 from adapters.studies.remaining import duration, kind_of
 from adapters.studies.workers import Site, slots_for
@@ -38,8 +38,12 @@ class Need:
     pace: Pace | None
 
     @property
+    def is_copy(self) -> bool:
+        return bool(self.job.twin and self.pace and self.pace.ignores_seed and can_be_copy(self.job.spec))
+
+    @property
     def seconds(self) -> float:
-        if not (pace := self.pace):
+        if not (pace := self.pace) or self.is_copy:
             return 0
         total = pace.start
         for domain in self._domains:
@@ -90,17 +94,17 @@ class Need:
 
 def forecast(jobs: Sequence[Job], site: Site, workers: int | None = None) -> None:
     """Print what each benchmark and run will take, and then all together. A job may be listed twice."""
-    idle, slots = psutil.Process().memory_info().rss, slots_for(jobs, site.per_device)
-    waiting = [job for job in jobs if not (site.out / job.name / RESULT).exists()]
+    idle = psutil.Process().memory_info().rss
+    waiting = [job for job in with_twins(jobs) if not (site.out / job.name / RESULT).exists()]
     with tempfile.TemporaryDirectory() as scratch:
         stages = {job.stage.name: job.stage for job in waiting}
         outlines = {name: found for name, stage in stages.items() if (found := _outline(stage, scratch, workers))}
-        needs = _needs([job for job in waiting if job.stage.name in outlines], outlines, len(slots))
+        site, needs = _settled(site, [job for job in waiting if job.stage.name in outlines], outlines)
+    slots = slots_for(jobs, site.per_device)
     by_name = {need.job.name: need for need in needs}
     for job in {job.name: job for job in jobs}.values():
         options = "".join(f" {name}={value}" for name, value in job.spec.options.items())
-        need, has_result = by_name.get(job.name), (site.out / job.name / RESULT).exists()
-        remark = "has a result" if has_result else duration(need.seconds) if need and need.pace else "not timed"
+        remark = "has a result" if (site.out / job.name / RESULT).exists() else _remark(by_name.get(job.name))
         print(f"{job.name}  {Path(job.spec.model).name} seed={job.spec.seed}{options} ({remark})")
     print(f"\n{len(waiting)} run(s) to do on {len(stages)} benchmark(s), {len(slots)} at a time.")
     if untimed := len(waiting) - sum(bool(need.pace) for need in needs):
@@ -126,13 +130,29 @@ def _outline(stage: Stage, scratch: str, workers: int | None) -> streams.Outline
     return found
 
 
-def _needs(jobs: list[Job], outlines: dict[str, streams.Outline], workers: int) -> list[Need]:
+def _remark(need: Need | None) -> str:
+    if not (need and need.pace):
+        return "not timed"
+    return "a copy" if need.is_copy else duration(need.seconds)
+
+
+def _settled(site: Site, jobs: list[Job], outlines: dict[str, streams.Outline]) -> tuple[Site, list[Need]]:
+    """The site as it will be once each worker's share of the memory holds the largest run."""
+    first = filled = site.filled(jobs)
+    needs = _needs(jobs, outlines, first)
+    largest = max((need.pace.host_bytes for need in needs if need.pace), default=0)
+    while filled.worker_bytes and filled.worker_bytes < largest:
+        filled = site.filled(jobs, filled.per_device // 2)
+    return filled, needs if filled is first else _needs(jobs, outlines, filled)
+
+
+def _needs(jobs: list[Job], outlines: dict[str, streams.Outline], site: Site) -> list[Need]:
     """Each kind of run is timed once, with the threads that a worker will have."""
     kinds = [kind_of(job.spec, outlines[job.stage.name].sample) for job in jobs]
     examples, threads = dict(zip(kinds, jobs, strict=True)), torch.get_num_threads()
     paces: dict[str, Pace] = {}
     faults: dict[tuple[str, Path | None], str] = {}
-    torch.set_num_threads(max(1, threads // workers))
+    torch.set_num_threads(max(1, threads // len(slots_for(jobs, site.per_device))))
     try:
         with streams.progress("Timing", len(examples)) as advance:
             for kind, job in examples.items():
@@ -165,7 +185,7 @@ def _time(needs: list[Need], outlines: dict[str, streams.Outline], site: Site, s
 def _memory(needs: list[Need], site: Site, slots: list[str | None], idle: int) -> str:
     """A worker keeps decoded images from run to run, up to its budget."""
     spec, paces = needs[0].job.spec, [need.pace for need in needs if need.pace]
-    budget = machine.image_budget(machine.choose_device(spec.device)) / site.per_device
+    budget = site.image_budget(spec.device)
     images = sum({need.job.stage.name: need.decoded_bytes for need in needs}.values())
     images = round(min(images, budget if spec.memory is None else spec.memory * 1e9))
     host, device = max(pace.host_bytes for pace in paces), max(pace.device_bytes for pace in paces)

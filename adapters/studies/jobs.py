@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -191,6 +191,12 @@ class Maker:
 
     def _path(self, path: object) -> str:
         return str(path) if str(path).startswith("hf://") else str((self.home / Path(str(path)).expanduser()).resolve())
+
+
+def with_twins(jobs: Sequence[Job]) -> list[Job]:
+    firsts: dict[str, str] = {}
+    names = [firsts.setdefault(job.spec.model_dump_json(exclude={"seed"}), job.name) for job in jobs]
+    return [job if name == job.name else replace(job, twin=name) for job, name in zip(jobs, names, strict=True)]
 
 
 def key_of(part: type[Part]) -> str:

@@ -43,6 +43,7 @@ class Pace(NamedTuple):
     model_bytes: int
     host_bytes: int  # the process's peak, without decoded images
     device_bytes: int  # the same on its GPU
+    ignores_seed: bool = False  # in these steps
 
 
 def measure(spec: RunSpec, sample: streams.Benchmark) -> Pace:
@@ -115,6 +116,7 @@ def _measure(spec: RunSpec, device: torch.device) -> Pace:
         model_bytes=sum(value.nbytes for value in method.model.state_dict().values()),
         host_bytes=held[0] + (peak if device.type == "cpu" else 0),
         device_bytes=held[1] + peak if device.type == "cuda" else 0,
+        ignores_seed=not subject.assembly.has_drawn,
     )
 
 

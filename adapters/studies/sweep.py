@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from adapters.results.result import RESULT, Result
 from adapters.results.unfinished import Status
 from adapters.runs.folder import clear_unfinished, set_aside
 from adapters.studies.cluster import run_on_ray
-from adapters.studies.jobs import SMOKE_IMAGES, Job, Stage
+from adapters.studies.jobs import SMOKE_IMAGES, Job, Stage, with_twins
 from adapters.studies.plan import Task
 from adapters.studies.remaining import Countdown
 from adapters.studies.selection import VALIDATION_MARK
@@ -69,7 +68,7 @@ def sweep(
             yield outcome
         if not (ready := [job for job in jobs if not faults[job.stage.name]]):
             return
-        ready = _with_twins(ready)
+        ready = with_twins(ready)
         ended = run_on_ray(ready, site, ray) if ray else run_locally(ready, site)
         countdown = Countdown(ready, out)
         with countdown.shown():
@@ -124,12 +123,6 @@ def _distinct(jobs: Iterable[Job]) -> list[Job]:
     for job in jobs:
         by_stage.setdefault(job.stage.name, {})[job.name] = job
     return [job for group in by_stage.values() for job in group.values()]
-
-
-def _with_twins(jobs: list[Job]) -> list[Job]:
-    firsts: dict[str, str] = {}
-    names = [firsts.setdefault(job.spec.model_dump_json(exclude={"seed"}), job.name) for job in jobs]
-    return [job if name == job.name else replace(job, twin=name) for job, name in zip(jobs, names, strict=True)]
 
 
 def _set_aside_outdated(tasks: Sequence[Task], out: Path) -> None:

@@ -3,13 +3,14 @@
 import gc
 import multiprocessing
 import os
+import sys
 import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -18,12 +19,14 @@ import torch
 
 import streams
 from adapters.errors import AdaptersError, first_line
+from adapters.results.result import RESULT
 from adapters.results.unfinished import ERROR_FILE
 from adapters.runs import machine
 from adapters.runs.runner import execute
 from adapters.runs.speed.decoded import DiskCache, cached_in, keep_within
 from adapters.runs.speed.owner import claim_process
 from adapters.studies.jobs import Job
+from adapters.studies.room import hold_to, room_for
 
 
 class Outcome(NamedTuple):
@@ -40,10 +43,27 @@ class Site:
     per_device: int = 1  # runs at once
     cache: Path | None = None  # where decoded images wait, if not in `out`
     cache_bytes: int = 50 * 10**9  # for each benchmark
+    fills_cpu: bool = False  # whether a CPU may take more than `per_device`, if it has room
+    worker_bytes: int | None = None  # the share of its memory that each is then held to
+
+    def filled(self, jobs: Sequence[Job], most: int | None = None) -> "Site":
+        """With as many workers as the CPU has room for, up to `most`, if it is to be filled with these jobs."""
+        if not self.fills_cpu or (_gpus() and any(job.spec.device != "cpu" for job in jobs)):
+            return self
+        runs = sum(not (job.twin or (self.out / job.name / RESULT).exists()) for job in jobs)
+        cores = torch.get_num_threads()
+        room = room_for(runs, cores, most or cores)
+        return replace(self, per_device=room.workers, worker_bytes=room.bytes_each) if room else self
 
     @property
     def decoded(self) -> Path:
         return (self.cache or self.out) / ".decoded"
+
+    def image_budget(self, device: str) -> float:
+        """Bytes for one worker's decoded images."""
+        if self.worker_bytes:
+            return self.worker_bytes / 4
+        return machine.image_budget(machine.choose_device(device)) / self.per_device
 
     def cache_of(self, job: Job) -> DiskCache:
         """A folder for each benchmark, so that it can go after that benchmark's last run."""
@@ -54,8 +74,7 @@ def run_job(job: Job, site: Site) -> Outcome:
     out, spec, twin = site.out / job.name, job.spec, site.out / job.twin if job.twin else None
     try:
         if spec.memory is None:
-            budget = machine.image_budget(machine.choose_device(spec.device)) / site.per_device
-            spec = spec.model_copy(update={"memory": round(budget / 1e9, 1)})
+            spec = spec.model_copy(update={"memory": round(site.image_budget(spec.device) / 1e9, 1)})
         gc.collect()  # a run that ended in an error was held by its traceback until now
         keep_within(round((spec.memory or 0) * 1e9))  # an earlier run may have had more room
         with cached_in(site.cache_of(job)):
@@ -71,7 +90,25 @@ def run_job(job: Job, site: Site) -> Outcome:
 
 
 def run_locally(jobs: Sequence[Job], site: Site) -> Iterator[Outcome]:
-    """Each worker is a pool of its own, as a pool fails all its jobs when one of its processes dies."""
+    """A failure within a share of the memory may be for want of more, so half as many workers take over."""
+    left, filled = {job.name: job for job in jobs}, site.filled(jobs)
+    while filled.worker_bytes:
+        print(f"{filled.per_device} runs at once, in up to {filled.worker_bytes / 1e9:.1f} GB each.", file=sys.stderr)
+        for outcome in _in_workers(list(left.values()), filled):
+            if outcome.status == "failed":
+                print(f"{outcome.name} failed, and will be tried again with fewer runs at once.", file=sys.stderr)
+            else:
+                del left[outcome.name]
+                yield outcome
+        filled = site.filled(list(left.values()), filled.per_device // 2)
+    yield from _in_workers(list(left.values()), site)
+
+
+def _in_workers(jobs: Sequence[Job], site: Site) -> Iterator[Outcome]:
+    """Each worker is a pool of its own, as a pool fails all its jobs when one of its processes dies.
+
+    Workers that are held to a share of the memory begin no job after a failure.
+    """
     waiting: list[tuple[Job, str | None]] = []  # each with the GPU that it names
     for job in jobs:
         try:
@@ -87,7 +124,7 @@ def run_locally(jobs: Sequence[Job], site: Site) -> Iterator[Outcome]:
     def start_next(gpu: str | None, worker: ProcessPoolExecutor | None = None) -> None:
         if entry := next((entry for entry in waiting if entry[1] in (None, gpu)), None):
             waiting.remove(entry)
-            worker = worker or ProcessPoolExecutor(1, spawn, _set_up, (gpu, threads, lifeline))
+            worker = worker or ProcessPoolExecutor(1, spawn, _set_up, (gpu, threads, site.worker_bytes, lifeline))
             job = entry[0] if entry[1] is None else entry[0].on("cuda")  # a worker sees no GPU but its own
             running[worker.submit(run_job, job, site)] = job, gpu, worker
         elif worker:
@@ -103,6 +140,8 @@ def run_locally(jobs: Sequence[Job], site: Site) -> Iterator[Outcome]:
                 # After some errors, such as CUDA's, nothing in that process works again.
                 if retired := outcome.status == "failed":
                     worker.shutdown()
+                    if site.worker_bytes:
+                        waiting.clear()
                 start_next(gpu, None if retired else worker)
                 yield outcome
 
@@ -131,12 +170,13 @@ def _outcome(job: Job, future: Future[Outcome]) -> Outcome:
     return Outcome(job.name, "failed", first_line(error)) if error else future.result()
 
 
-def _set_up(gpu: str | None, threads: int, lifeline: Connection) -> None:
+def _set_up(gpu: str | None, threads: int, most_bytes: int | None, lifeline: Connection) -> None:
     """The worker ends when the other end of `lifeline` closes, be it that the sweep has stopped or was killed."""
     claim_process()
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     torch.set_num_threads(threads)
+    gc.freeze()  # each run's collections would spend half a second on what has been imported
 
     def exit_with_sweep() -> None:
         with suppress(EOFError, OSError):
@@ -144,3 +184,5 @@ def _set_up(gpu: str | None, threads: int, lifeline: Connection) -> None:
         os._exit(1)
 
     threading.Thread(target=exit_with_sweep, daemon=True).start()
+    if most_bytes:
+        hold_to(most_bytes)

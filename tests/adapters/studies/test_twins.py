@@ -7,6 +7,8 @@ import torch
 import adapters
 from adapters.results.result import Result
 from adapters.studies import sweep as sweeps
+from adapters.studies.forecast import forecast
+from adapters.studies.jobs import with_twins
 from adapters.studies.workers import Site
 from tests.adapters.studies.sweeps import jobs_of
 from tests.adapters.tiny import MODEL, tiny_model
@@ -24,7 +26,7 @@ class Own(adapters.METHODS["tent"]):
 def sweep(benchmark, tmp_path, in_process):
     (tmp_path / "own.py").write_text(OWN)
 
-    def run(words):
+    def run(words, carry_out=sweeps.sweep):
         (tmp_path / "r.toml").write_text(f"""
             seeds = [0, 1]
             run = {{ model = '{MODEL}', batch_size = 16, eval_points = 2, device = "cpu", domains = ["contrast"] }}
@@ -32,7 +34,7 @@ def sweep(benchmark, tmp_path, in_process):
             methods = [{{ {words} }}]
         """)
         jobs = jobs_of(tmp_path / "r.toml")
-        return jobs, sweeps.sweep(jobs, Site(tmp_path))
+        return jobs, carry_out(jobs, Site(tmp_path))
 
     return run
 
@@ -58,9 +60,24 @@ def test_a_run_that_may_differ_or_writes_more_is_done(words, sweep, steps_taken)
     assert len(steps_taken) == 2 * STEPS
 
 
+@pytest.mark.parametrize(
+    ("words", "copies"),
+    [
+        ('method = "tent"', 1),
+        ('method = "deyo", e0 = 3', 0),
+        ('method = "own.py:Own"', 0),
+        ('method = "tent", save_model = true', 0),
+    ],
+)
+def test_a_dry_run_knows_which_runs_will_be_copies(words, copies, sweep, capsys, monkeypatch):
+    monkeypatch.setattr("adapters.studies.pace.PATIENCE", 0)
+    sweep(words, forecast)
+    assert capsys.readouterr().out.count("(a copy)") == copies
+
+
 def test_a_twin_of_other_weights_is_not_copied(sweep, tmp_path, steps_taken):
     torch.save(tiny_model(seed=1).state_dict(), tmp_path / "w.pt")
     (first, second), _ = sweep('method = "tent", weights = "w.pt"')
     torch.save(tiny_model(seed=2).state_dict(), tmp_path / "w.pt")
-    (outcome,) = sweeps.run_locally(sweeps._with_twins([first, second])[1:], Site(tmp_path))
+    (outcome,) = sweeps.run_locally(with_twins([first, second])[1:], Site(tmp_path))
     assert (outcome.status, len(steps_taken)) == ("done", 2 * STEPS)
