@@ -3,7 +3,7 @@
     python benchmarks/sweep.py DATA [--peer "env -C PEER/classification python test_time.py"] [MODEL[:BATCHES]]...
 
 A sweep has `source`, and TENT, EATA and SAR at two rates, each with two seeds. Every stream is Gaussian noise at
-severity 5, in the peer's order for that seed. With --memory, one TENT run gives each side's peak memory instead.
+severity 5, in the peer's order for that seed. With --memory, one TENT run compares peak memory. It needs Linux.
 
 DATA holds CIFAR-10-C/, ImageNet-C/, cifar10_resnet20.safetensors and cifar10_resnet26_gn.safetensors. EATA's source
 images are in clean/cifar10_c/ and clean/imagenet_c/. They must be one batch, as each side shuffles them its own way.
@@ -71,7 +71,8 @@ class Side(NamedTuple):
     @property
     def running(self) -> float:
         """Its seconds without imports, building, loading, reporting and idle cores."""
-        return sum(score.seconds for score in self.scores.values()) / self.at_once
+        done = {(run.method, run.lr, score) for run, score in self.scores.items()}  # a copy has its original's score
+        return sum(score.seconds for *_, score in done) / self.at_once
 
 
 def finish(command: list[str], **environment: str) -> tuple[dict[str, float], int]:
@@ -185,10 +186,10 @@ def main() -> None:
     add("--peer-jobs", type=int, default=1, help="Its runs at once, which share the cores.")
     add("--flags", type=shlex.split, default=[], help="For `adapters sweep`, as in --flags='--jobs 1'.")
     add("--device", default="cpu", choices=["cpu", "cuda"])
-    add("--batch-size", type=int)
+    add("--batch-size", type=int, help="By default the peer's.")
     add("--seeds", type=int, nargs="+", default=SEEDS)
     add("--stream", type=int, metavar="SEED", help="Give all seeds this stream, which the peer cannot do.")
-    add("--memory", action="store_true")
+    add("--memory", action="store_true", help="Do only one TENT run, as in `--memory resnet50:3`.")
     asked = parser.parse_intermixed_args()
     if asked.stream and asked.peer:
         parser.error("The peer shuffles its stream with each run's seed. Leave out --stream or --peer.")
