@@ -46,7 +46,7 @@ class Trio(Adapter):
         if self.network.layers:  # deep statistics erase a narrow stream's classes, so its full predictions spread
             self.shown = self.shown.lerp(logits[1:].softmax(2).mean(1), self._short.share)
             shallow, full = torch.special.entr(self.shown).sum(1)
-            self.votes = torch.lerp(*self._extremes, _ramp((shallow - full).exp(), BROAD, NARROW))
+            self.votes = self._extremes[0].lerp(self._extremes[1], _ramp((shallow - full).exp(), BROAD, NARROW))
         self._recent.add(self._blend(logits), len(images))
         self.bonus = self.options.lean * _bonus(self._recent.probabilities, self._recent.shares())
         return self._blend(logits + self.bonus)
