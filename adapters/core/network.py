@@ -18,6 +18,7 @@ from adapters.core.process import borrowed
 from adapters.core.snapshot import Snapshot
 from adapters.core.speed import kernels
 from adapters.core.speed.compiled import Compiled
+from adapters.core.speed.kernels import pieces
 from adapters.core.speed.slimming import NARROWEST, Slimmer
 from adapters.core.state import State
 from adapters.core.statistics import Batch, Layer, Moments, Noting, Statistics, Stored, ruled, use_batch_statistics
@@ -50,7 +51,8 @@ class Network:
         depths = {module: at / max(1, len(running) - 1) for at, module in enumerate(running)}
         self.layers = [Layer(norm, depths.get(norm, 0), norm in self.classifier.flat) for norm in self.batch_norms]
         self._forwards: dict[nn.Module, Any] = {layer.module: partial(self._forward, layer) for layer in self.layers}
-        self._doubled = self._replaying = self._learns_from_odd_sizes = False
+        self._doubled = self._replaying = False
+        self._learnt_sizes: set[int] = set()  # of the passes that a backward pass may go through
         self.batch_statistics = batch_statistics
         self._compiled = Compiled(model, self.device, options.cuda_graph) if options.compile else None
         self._convolutions = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
@@ -122,8 +124,8 @@ class Network:
     def backward(self) -> Iterator[None]:
         """For a backward pass, in which activation checkpointing runs layers again."""
         self.passes["backward"] += 1
-        tuning = self._tuning(self._learns_from_odd_sizes)
-        with borrowed(self, "_replaying", True), rerouted(self._forwards), tuning, self._kernels(self._shape):
+        tuning, cpu_kernels = self._tuning(self._learnt_sizes), self._kernels(self._shape, self._learnt_sizes)
+        with borrowed(self, "_replaying", True), rerouted(self._forwards), tuning, cpu_kernels:
             yield
 
     def _run(self, images: Tensor, update: bool | None, labels: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -142,8 +144,8 @@ class Network:
             images = (images - self._input[0]) / self._input[1]
         elif self.classifier.changes_its_input:
             images = images.clone()
-        slimming = self._slimming(compiled)
-        with self._conditions(count, compiled), rerouted(self._forwards), slimming, self._kernels(images.shape):
+        slimming, cpu_kernels = self._slimming(compiled), self._kernels(images.shape, {count})
+        with self._conditions(count, compiled), rerouted(self._forwards), slimming, cpu_kernels:
             logits, features = self.classifier(images, compiled)
         if compiled is not None:  # a CUDA graph writes its next output over this one
             logits, features = logits.clone(), None if features is None else features.clone()
@@ -151,12 +153,12 @@ class Network:
 
     @contextmanager
     def _conditions(self, count: int, compiled: Compiled | None) -> Iterator[None]:
-        is_odd = count != self._shape[0]
-        self._learns_from_odd_sizes |= is_odd and torch.is_grad_enabled()
+        if torch.is_grad_enabled():
+            self._learnt_sizes.add(count)
         kind = "cpu" if self.device.type == "meta" else self.device.type
         # Cached casts would last as long as any block of the caller's, and miss each update of the weights.
         autocast = torch.autocast(kind, torch.bfloat16, self._bf16, cache_enabled=False)
-        with process.TURN, autocast, self._tuning(is_odd), ExitStack() as more:
+        with process.TURN, autocast, self._tuning({count}), ExitStack() as more:
             if self.draws:
                 more.enter_context(process.seeded(self._seed, anew=False))
             if self.has_own_state and not self.stepping:
@@ -165,13 +167,15 @@ class Network:
                 more.enter_context(torch.compiler.set_stance("force_eager"))
             yield
 
-    def _tuning(self, is_odd: bool) -> AbstractContextManager[None]:
+    def _tuning(self, counts: set[int]) -> AbstractContextManager[None]:
         """A pass on selected samples has another size in each step, so only the usual size is worth tuning for."""
-        return process.untuned() if is_odd and self.device.type == "cuda" else nullcontext()
+        return process.untuned() if counts - {self._shape[0]} and self.device.type == "cuda" else nullcontext()
 
-    def _kernels(self, shape: tuple[int, ...]) -> AbstractContextManager[Any]:
+    def _kernels(self, shape: tuple[int, ...], counts: set[int]) -> AbstractContextManager[Any]:
         usual = self._shape[0] or shape[0]  # a network that is made for one pass has no usual size
-        return kernels.for_batch(shape, usual) if self._has_kernels else nullcontext()
+        if self._has_kernels and kernels.pay_for(shape):
+            return kernels.in_use(usual)
+        return pieces.for_sizes(counts, usual, self.device)
 
     def _slimming(self, compiled: Compiled | None) -> AbstractContextManager[Any]:
         """A convolution that learns needs its input whole, and a compiler makes its own choice of what to keep."""

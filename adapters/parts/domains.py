@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from adapters.core import Adapter, Batches, Optimizer, Part
+from adapters.core.speed.kernels import pieces
 from adapters.errors import AdaptersError, caution
 from adapters.parts.losses import negative_information
 from adapters.parts.prototypes import require_source
@@ -56,7 +57,8 @@ class Domains(Part):
     def __call__(self, images: Tensor) -> Tensor:
         """The batch's share in each domain. There is one more of them than before if its style is new."""
         require_source(len(self.origin) > 0)
-        style = style_of(self.extractor(images)) - self.origin
+        with pieces.for_sizes([len(images)], self._batch_size, images.device):
+            style = style_of(self.extractor(images)) - self.origin
         is_new = (self.centroids[: self.count] - style).norm(dim=1).min() > self.threshold
         if is_new and self.count < self.most and len(images) >= self._batch_size:
             self.centroids[self.count] = style

@@ -84,7 +84,7 @@ def checked(function, *given, dropped=(), usual=1):
         gradient[list(dropped)] = 0
         return output.detach(), *torch.autograd.grad(output, leaves, gradient)
 
-    with Left() as left, kernels.for_batch(given[0].shape, usual):
+    with Left() as left, kernels.in_use(usual):
         ours = results(torch.float32)
     for got, exact in zip(ours, results(torch.float64), strict=True):
         assert_close(got, exact)
@@ -152,7 +152,7 @@ def test_the_usual_batch_stays_whole():
 def test_wrong_shapes_are_still_errors():
     features = maps(2, 16, 8, 8)
     for weights in [(torch.ones(16, 32, 3, 3),), (torch.ones(32, 16, 3, 3), torch.ones(16))]:
-        with kernels.for_batch(features.shape, 2), pytest.raises(RuntimeError, match="size"):
+        with kernels.in_use(2), pytest.raises(RuntimeError, match="size"):
             F.conv2d(features, *weights, padding=1)
 
 
@@ -179,14 +179,14 @@ def test_attention_and_linear_layers_leave_out_dropped_images(masked):
 def test_a_gradient_that_is_not_finite_is_not_taken_for_zeros():
     features, gradient = maps(2, 16, 4, 4).requires_grad_(), torch.zeros(2, 16, 4, 4)
     gradient[1, -1, -1, -1] = torch.nan
-    with kernels.for_batch(features.shape, 2):
+    with kernels.in_use(2):
         F.conv2d(features, torch.ones(16, 16, 3, 3), padding=1).backward(gradient)
     assert features.grad.isnan().flatten(1).any(1).tolist() == [False, True]
 
 
 def test_an_image_gets_the_same_bits_in_any_batch_and_thread(set_threads):
     features, block = maps(9, 16, 10, 10), nn.Sequential(nn.Conv2d(16, 32, 3, padding=1), nn.GroupNorm(8, 32))
-    with kernels.for_batch(features.shape, 9):
+    with kernels.in_use(9):
         set_threads(1)
         alone = block(features[4:5])
         set_threads(4)

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -18,10 +18,12 @@ def are_available(device: torch.device) -> bool:
     return device.type == "cpu" and has_registers and sys.platform == "linux" and torch.backends.openmp.is_available()
 
 
-def for_batch(shape: tuple[int, ...], usual: int) -> AbstractContextManager[Any]:
-    """A block for a pass on a batch of this shape, where most batches have `usual` images."""
-    if shape[0] < FEWEST_IMAGES or math.prod(shape) < FEWEST_VALUES * torch.get_num_threads():
-        return nullcontext()
+def pay_for(shape: tuple[int, ...]) -> bool:
+    return shape[0] >= FEWEST_IMAGES and math.prod(shape) >= FEWEST_VALUES * torch.get_num_threads()
+
+
+def in_use(usual: int) -> AbstractContextManager[Any]:
+    """A block for a pass, where most batches have `usual` images."""
     from adapters.core.speed.kernels.dispatch import Kernels  # Numba takes half a second and 90 MB
 
     return Kernels(usual)

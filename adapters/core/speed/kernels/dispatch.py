@@ -6,16 +6,15 @@ are as they were, and nothing needs to be known about them.
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from adapters.core.speed.kernels import group_norm, pieces, winograd
+from adapters.core.speed.kernels import group_norm, winograd
 from adapters.core.speed.kernels.batches import array, reached
 from adapters.core.speed.kernels.lanes import LANES
+from adapters.core.speed.kernels.pieces import Pieces
 
 FEWEST_PIXELS = 512  # in a batch's feature maps. With fewer, transforming the filters costs more than it saves
 MOST_REACHED = 0.8  # of the rows. With more, gathering them costs more than leaving out the rest saves
@@ -24,16 +23,14 @@ aten = torch.ops.aten
 _ATTENTION_BACKWARD = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 
 
-class Kernels(TorchDispatchMode):
+class Kernels(Pieces):
     """Each stand-in takes its operation's arguments, and gives None where it does not apply."""
 
-    supports_higher_order_operators = True
-
     def __init__(self, usual: int) -> None:
-        super().__init__()
+        super().__init__(usual)
         self._stand_ins: dict[Any, Callable[..., Any]] = {
-            aten.convolution.default: partial(_convolution, usual),
-            aten.convolution_backward.default: partial(_convolution_backward, usual),
+            aten.convolution.default: _convolution,
+            aten.convolution_backward.default: _convolution_backward,
             aten.native_group_norm.default: _group_norm,
             aten.native_group_norm_backward.default: _group_norm_backward,
             aten.threshold_backward.default: _relu_backward,
@@ -41,24 +38,19 @@ class Kernels(TorchDispatchMode):
             _ATTENTION_BACKWARD: _attention_backward,
         }
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """No pass that comes here is compiled, and telling the compiler so for each operation adds 5% to a step."""
-        return False
-
     def __torch_dispatch__(self, operation: Any, subclasses: Any, arguments: Any = (), named: Any = None) -> Any:
         stand_in, named = self._stand_ins.get(operation), named or {}
         result = stand_in(*arguments, **named) if stand_in and not subclasses else None
-        return operation(*arguments, **named) if result is None else result
+        return super().__torch_dispatch__(operation, subclasses, arguments, named) if result is None else result
 
 
-def _convolution(usual: int, features: Tensor, weight: Tensor, bias: Tensor | None, *form: Any) -> Tensor | None:
+def _convolution(features: Tensor, weight: Tensor, bias: Tensor | None, *form: Any) -> Tensor | None:
     if _suits_winograd(features, weight, form) and (bias is None or _is_plain(bias, len(weight))):
         return winograd.convolve(features, weight, bias)
-    return pieces.convolution(features, weight, bias, *form) if _has_odd_size(features, usual) else None
+    return None
 
 
-def _convolution_backward(usual: int, gradient: Tensor, features: Tensor, weight: Tensor, *rest: Any) -> Any:
+def _convolution_backward(gradient: Tensor, features: Tensor, weight: Tensor, *rest: Any) -> Any:
     form, wanted = rest[1:-1], rest[-1]
     if _suits_winograd(features, weight, form) and _is_plain(gradient, len(features), len(weight), *features.shape[2:]):
         return (
@@ -66,7 +58,7 @@ def _convolution_backward(usual: int, gradient: Tensor, features: Tensor, weight
             winograd.weight_gradient(gradient, features) if wanted[1] else None,
             gradient.sum((0, 2, 3)) if wanted[2] else None,
         )
-    return pieces.convolution_backward(gradient, features, weight, *rest) if _has_odd_size(features, usual) else None
+    return None
 
 
 def _group_norm(features: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
@@ -123,11 +115,6 @@ def _suits_winograd(features: Tensor, weight: Tensor, form: tuple[Any, ...]) -> 
     tiled = math.prod(math.ceil(side / winograd.TILE) * winograd.TILE for side in (height, width))
     pays = count * height * width >= FEWEST_PIXELS and 2 * height * width > tiled
     return pays and _is_plain(weight, len(weight), channels, 3, 3) and len(weight) % LANES == 0
-
-
-def _has_odd_size(features: Tensor, usual: int) -> bool:
-    """A model may fold frames or patches into its batch, so a multiple of the usual size is usual too."""
-    return _is_plain(features) and len(features) % usual != 0 and len(features).bit_count() > 1
 
 
 def _is_map(features: Tensor) -> bool:
