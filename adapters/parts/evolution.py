@@ -47,6 +47,8 @@ class Evolution(Part):
         for path in _ATTRIBUTES:
             value = getattr(*_place(strategy, path), ())  # some exist only at certain dimensions or populations
             setattr(self, path, torch.from_numpy(np.array(value, order="C")))
+        # The object refers to itself, so its matrices would pile up until the collector came, hundreds of steps later.
+        vars(strategy).clear()
 
     def _strategy(self) -> Any:
         seed = int(torch.randint(2**32, (), generator=self._adapter.generator(), device="cpu"))
