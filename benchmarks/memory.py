@@ -2,7 +2,7 @@
 
     python benchmarks/memory.py [--method tent] [--steps 4] [MODEL[:BATCH_SIZE]]...
 
-A method's memory is flat if, over many steps, the peak is reached halfway.
+growth.py follows memory over thousands of steps.
 """
 
 import argparse
