@@ -12,6 +12,7 @@ from adapters.parts.pan.class_prior import RecentOutputs, sharpened
 from adapters.parts.statistics import Pooled, Window
 
 SHALLOW = 0.5  # the depth up to which the class mix hardly shows in the statistics
+SHIFTS = (-1, 2)  # pixels, at any size: a wider border would draw noise out into stripes, which a model may name
 BROAD_VOTES, NARROW_VOTES = (0, 1 / 4, 3 / 4), (1 / 3, 1 / 3, 1 / 3)  # of stored, shallow and full statistics
 BROAD, NARROW = 0.93, 0.8  # how many classes the shallow predictions show, as a share of those that the full ones do
 COMMON, DOMINANT = 0.3, 0.55  # the first class's share of the stream, beyond an even one
@@ -56,8 +57,7 @@ class Trio(Adapter):
 
     def _three_logits(self, images: Tensor) -> Tensor:
         """Two networks see the image moved a little, so that the three err apart even without BatchNorm."""
-        step = max(1, min(images.shape[2:]) // 32)
-        up, down = (F.pad(images, (n, -n, n, -n), "replicate") for n in (-step, 2 * step))
+        up, down = (F.pad(images, (n, -n, n, -n), "replicate") for n in SHIFTS)
         return torch.stack([self._stored(up), self._shallow(down), self.network(images)]).float()
 
     def _blend(self, logits: Tensor) -> Tensor:

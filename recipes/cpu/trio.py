@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("networks", nargs="*", default=list(NETWORKS))
     parser.add_argument("--batch-size", type=int, choices=SIZES, action="append")
     parser.add_argument("--device", default="cpu")
-    given = parser.parse_args()
+    given = parser.parse_intermixed_args()
     grid = [(network, size) for size in given.batch_size or SIZES for network in given.networks]
     rows = pd.DataFrame(row for network, size in grid for row in scores(given.out, network, size, given.device))
     cells = rows.groupby(["network", "batch", "mix", "metric"], sort=False).apply(cell, include_groups=False)
