@@ -19,7 +19,7 @@ from adapters.results.spec import EVALUATION_POINTS
 _ORDER = (
     "source norm norm_alpha norm_ema UnMix LAME T3A NEO StatA TDA ZERO TENT ETA EATA SAR DeYO RPL COME ZeroSiam SPA "
     "DELTA NOTE MEMO UniEnt RDumb ROID CMF ASR ASR_ETA Reservoir CoTTA RoTTA TRIBE PeTTA AdaContrast SANTA RMT FOA "
-    "DPCore steady pan"
+    "DPCore steady pan trio"
 )
 METHODS = {name.lower(): name for name in _ORDER.split()}
 SYMBOLS = {"tau": "τ", "alpha": "α", "cir": "CIR"}

@@ -114,7 +114,8 @@ def test_an_export_is_served_by_stock_tools_or_says_why_not(method, tmp_path):
     served.load_state_dict(load_file(tmp_path / "w.safetensors"))
     one_by_one = torch.cat([served(image[None]) for image in last])
     warned = any("does more than run its model" in str(warning.message) for warning in said)
-    assert warned == (method in ("lame", "stata", "tda", "zero", "roid", "cmf", "asr", "memo", "rmt", "foa", "dpcore"))
+    do_more = ("trio", "lame", "stata", "tda", "zero", "roid", "cmf", "asr", "memo", "rmt", "foa", "dpcore")
+    assert warned == (method in do_more)
     assert warned or torch.allclose(one_by_one, adapter.predict(last), atol=1e-3)
     assert same_state(adapter.state_dict(), state)
 
