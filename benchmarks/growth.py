@@ -1,14 +1,16 @@
-"""Whether each method's resident memory levels off in a plain loop on one CPU thread. It needs Linux.
+"""Whether each method's resident memory levels off in a plain loop on one CPU thread. It needs glibc 2.33.
 
     python benchmarks/growth.py [--steps 2000] [--batch-size 16] [--ragged] [--options JSON] [METHOD]...
     python benchmarks/growth.py --model resnet26_gn --images cifar10_test.npz --batch-size 200 --steps 750 roid
 
 The stream is real images under noise whose strength changes, so that filters pass another number in each step. A method
 that needs a ViT gets a tiny one with random weights. `Sizes` counts the batch sizes that the model was given, and each
-figure in MB is the most that was resident after any step so far.
+peak in MB is the most that was resident after any step so far. A peak also rises where memory only swings, so the last
+columns compare the means of the second and the last quarter: of what is resident, and of what `malloc` has given out.
 """
 
 import argparse
+import ctypes
 import json
 import multiprocessing
 import tempfile
@@ -48,10 +50,22 @@ SHORTENED: dict[str, dict[str, Any]] = {
 }
 
 
+class Heap(ctypes.Structure):
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+
+mallinfo2 = ctypes.CFUNCTYPE(Heap)(("mallinfo2", ctypes.CDLL(None)))
+
+
 def batches(pixels: np.ndarray, labels: np.ndarray, size: int) -> Iterator[tuple[Tensor, Tensor]]:
     while True:
         rows = torch.randint(len(pixels), (size,)).numpy()
         yield torch.from_numpy(pixels[rows]).permute(0, 3, 1, 2) / 255, torch.from_numpy(labels[rows]).long()
+
+
+def allocated_bytes() -> int:
+    counts = mallinfo2().counts
+    return counts[4] + counts[7]  # in mappings of their own, and in the heap
 
 
 def report(method: str, arguments: argparse.Namespace) -> None:
@@ -68,16 +82,19 @@ def report(method: str, arguments: argparse.Namespace) -> None:
         adapter.calibrate(islice(clean, SOURCE_BATCHES))
     adapter.prepare(next(clean)[0].shape)
 
-    sizes, resident, process = set(), np.zeros(arguments.steps), psutil.Process()
+    sizes, (resident, allocated), process = set(), np.zeros((2, arguments.steps)), psutil.Process()
     for network in adapter.assembly.networks:
         network.model.register_forward_pre_hook(lambda _, inputs: sizes.add(len(inputs[0])))
     for step, (images, _) in enumerate(islice(clean, arguments.steps)):
         if arguments.ragged and step:
             images = images[torch.randint(len(images), ()) :]
         adapter((images + NOISE[step // TURN % len(NOISE)] * torch.randn_like(images)).clamp(0, 1))
-        resident[step] = process.memory_info().rss / 1e6
+        resident[step], allocated[step] = process.memory_info().rss / 1e6, allocated_bytes() / 1e6
     early, quarter, end = (resident[:steps].max() for steps in (EARLY, arguments.steps // 4, arguments.steps))
-    row(method, len(sizes), int(getattr(adapter, "updates", 0)), early, quarter, end, end - quarter)
+    gains = (
+        last.mean() - second.mean() for _, second, _, last in (np.array_split(x, 4) for x in (resident, allocated))
+    )
+    row(method, len(sizes), int(getattr(adapter, "updates", 0)), early, quarter, end, *gains)
 
 
 def save_digits_model(file: Path) -> None:
@@ -107,7 +124,8 @@ def main() -> None:
         if arguments.model == "digits" and not arguments.weights:
             arguments.weights = Path(folder) / "digits.pt"
             forked(save_digits_model, arguments.weights)
-        heading("Method", "Sizes", "Updates", f"After {EARLY}, MB", "At a quarter", "At the end", "Difference")
+        peaks = f"Peak after {EARLY}, MB", "At a quarter", "At the end"
+        heading("Method", "Sizes", "Updates", *peaks, "Gain, resident", "Gain, allocated")
         for method in arguments.methods:
             forked(report, method, arguments)
 
