@@ -57,7 +57,7 @@ class Shortcuts:
         method, distinct = self._method, len(np.unique(self._stream.images))
         if 2 * distinct > len(self._stream):
             return None
-        is_alone = method.is_episodic and not (method.assembly.parts or method.network.has_own_state)
+        is_alone = method.is_episodic and not method.assembly.parts
         if self._allowed and is_alone and 4 * method.classes * distinct <= LARGEST_TABLE:
             return _Answers(method, self._stream)
         return self._table(self._stream)

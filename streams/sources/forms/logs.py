@@ -114,15 +114,21 @@ def _parquet_table(path: Path, searches: Sequence[Search]) -> Table:
     rows = [[column.title for column in columns], *map(list, zip(*(column.cells for column in columns), strict=True))]
     table = log_table(list(enumerate(rows)), path, searches)
     times = [column.cells for column in columns if column.holds_times]
+    folders = {folder for file in parquet_files(path) for folder in file.relative_to(path).parent.parts}
     for label in (columns[at] for at in table.labels):
-        if any(f"/{label.title}=" in f"/{file.relative_to(path).as_posix()}" for file in parquet_files(path)):
-            moments = set(zip(label.cells, *times, strict=True))
-            if len({moment[1:] for moment in moments}) < len(moments):
-                raise StreamsError(
-                    f"{path} has a folder for each {label.title!r}, and no times that order its frames across them.\n"
-                    "Give each frame its own time, or save the rows in their order as one file."
-                )
+        if any(folder.startswith(f"{label.title}=") for folder in folders):
+            _require_order_across_labels(path, label, times)
     return table
+
+
+def _require_order_across_labels(path: Path, label: Column, times: Sequence[Sequence[str]]) -> None:
+    """Rows that were filed by label would otherwise come sorted by class."""
+    moments = set(zip(label.cells, *times, strict=True))
+    if len({moment[1:] for moment in moments}) < len(moments):
+        raise StreamsError(
+            f"{path} has a folder for each {label.title!r}, and no times that order its frames across them.\n"
+            "Give each frame its own time, or save the rows in their order as one file."
+        )
 
 
 def _in_order(table: Table) -> Table:
