@@ -256,6 +256,8 @@ OPTIONS = [
         {"optimizer": "sgd", "lr": 1e-3, "nesterov": False, "top_layers": 0},
     ),
     ("m_correlated_cifar10_c", "resnet26_gn", "lame", {"affinity": "rbf", "k": 5}),
+    ("m_correlated_cifar10_c", "resnet26_gn", "rmt", {"replay_weight": 0, "warmup_images": 0}),
+    ("m_continual_imagenet_c", "resnet50", "rmt", {"replay_weight": 0, "warmup_images": 0}),
     ("m_continual_cifar100_c", "resnext29", "eata", {"lr": 1e-3, "fisher_weight": 1, "cosine_margin": 0.1}),
     ("m_continual_cifar100_c", "resnext29", "cotta", {"restore_prob": 0.01, "confidence_threshold": 0.72}),
     ("m_continual_imagenet_c", "vit_b16_torchvision", "tent", {"lr": 2.5e-4, "nesterov": True}),
