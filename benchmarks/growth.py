@@ -51,6 +51,8 @@ SHORTENED: dict[str, dict[str, Any]] = {
 
 
 class Heap(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
     _fields_ = [("counts", ctypes.c_size_t * 10)]
 
 
