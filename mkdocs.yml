@@ -65,6 +65,7 @@ nav:
       - explanation/protocol.md
       - explanation/paper.md
       - explanation/results.md
+      - explanation/leaderboard.md
       - explanation/trio.md
       - explanation/pan.md
       - explanation/steady.md
