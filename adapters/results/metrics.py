@@ -254,7 +254,7 @@ def forward_passes(record: Record) -> float:
 
 @metric("Backward passes", better="lower")
 def backward_passes(record: Record) -> float:
-    """Backward passes per step."""
+    """Backward passes per step. One that goes back through several forward passes counts once."""
     return record.steps.backward.mean()
 
 
