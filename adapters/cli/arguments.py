@@ -9,6 +9,7 @@ from typer import Option
 
 import streams
 from adapters.errors import AdaptersError
+from adapters.runs.speed.owner import import_runner
 
 RUNNING = ("torch", "timm", "psutil", "pandas")
 REPORTING = ("matplotlib", "jinja2", "pandas", "scipy", "textalloc")
@@ -21,6 +22,8 @@ Assignments = Annotated[
 def require(*packages: str) -> None:
     if missing := [name for name in packages if not find_spec(name)]:
         raise AdaptersError(f"{missing[0]} is not installed. {streams.install_hint('adapters')}")
+    if "torch" in packages:
+        import_runner()
 
 
 def paths(assignments: list[str] | None) -> dict[str, str]:

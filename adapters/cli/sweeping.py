@@ -47,7 +47,6 @@ class Sweeping(BaseModel):
     def carry_out(self, tasks: "Sequence[Task]", out: Path, download: bool) -> "list[Outcome] | None":
         """How each run ended, unless none was to be done."""
         from adapters.studies import sweep as sweeps
-        from adapters.studies.forecast import forecast
         from adapters.studies.workers import Site
 
         chosen = sweeps.part_of(tasks, self.part)
@@ -55,6 +54,8 @@ class Sweeping(BaseModel):
         is_alone = len(chosen) == len(tasks) and not self.ray  # other parts may be starting on this machine
         site = Site(out.resolve(), self.jobs or 1, cache, cache_bytes, fills_cpu=is_alone and not self.jobs)
         if self.dry_run:
+            from adapters.studies.forecast import forecast
+
             forecast(sweeps.expected_jobs(chosen), site, self.workers)
         elif self.build_only:
             faults = sweeps.build_benchmarks(chosen, download, self.workers)

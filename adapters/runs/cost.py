@@ -20,10 +20,11 @@ class Meter:
     Measuring memory takes changes to the allocator, so it is left out in a caller's process.
     """
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, counts_memory: bool = True) -> None:
         self._passes = subject.passes
         self._device = _Gpu(subject.device) if subject.device.type == "cuda" else _Cpu()
-        self._counts_memory = process_is_ours() and not subject.method.options.cuda_graph  # a replay allocates nothing
+        is_replayed = subject.method.options.cuda_graph  # which allocates nothing
+        self._counts_memory = counts_memory and process_is_ours() and not is_replayed
         if self._counts_memory:
             self._device.start_counting()
         self._times: list[tuple[Any, Any] | None] = []

@@ -44,11 +44,11 @@ class Recorder:
         self._meter: Meter | None = None
         self._copied: tuple[pa.Table, pa.Table] | None = None
 
-    def step(self, images: Tensor, labels: Tensor, is_typical: bool = True) -> Tensor:
+    def step(self, images: Tensor, labels: Tensor, is_typical: bool = True, counts_memory: bool = True) -> Tensor:
         """Take one step of the method, and return its outputs. It never sees the labels."""
         if not self._pieces:
             return self._subject(images)
-        self._meter = self._meter or Meter(self._subject)
+        self._meter = self._meter or Meter(self._subject, counts_memory)
         with self._meter.step(is_typical):
             outputs = self._subject(images)
         self._batches.append(summary(self._subject, outputs, labels))

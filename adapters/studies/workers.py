@@ -4,14 +4,11 @@ import gc
 import multiprocessing
 import os
 import sys
-import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -24,9 +21,9 @@ from adapters.results.unfinished import ERROR_FILE
 from adapters.runs import machine
 from adapters.runs.runner import execute
 from adapters.runs.speed.decoded import DiskCache, cached_in, keep_within
-from adapters.runs.speed.owner import claim_process
 from adapters.studies.jobs import Job
-from adapters.studies.room import hold_to, room_for
+from adapters.studies.room import room_for
+from adapters.studies.starting import set_up
 
 
 class Outcome(NamedTuple):
@@ -124,7 +121,7 @@ def _in_workers(jobs: Sequence[Job], site: Site) -> Iterator[Outcome]:
     def start_next(gpu: str | None, worker: ProcessPoolExecutor | None = None) -> None:
         if entry := next((entry for entry in waiting if entry[1] in (None, gpu)), None):
             waiting.remove(entry)
-            worker = worker or ProcessPoolExecutor(1, spawn, _set_up, (gpu, threads, site.worker_bytes, lifeline))
+            worker = worker or ProcessPoolExecutor(1, spawn, set_up, (gpu, threads, site.worker_bytes, lifeline))
             job = entry[0] if entry[1] is None else entry[0].on("cuda")  # a worker sees no GPU but its own
             running[worker.submit(run_job, job, site)] = job, gpu, worker
         elif worker:
@@ -168,21 +165,3 @@ def _outcome(job: Job, future: Future[Outcome]) -> Outcome:
     if isinstance(error := future.exception(), BrokenProcessPool):
         return Outcome(job.name, "failed", "Its process died, perhaps out of memory.")
     return Outcome(job.name, "failed", first_line(error)) if error else future.result()
-
-
-def _set_up(gpu: str | None, threads: int, most_bytes: int | None, lifeline: Connection) -> None:
-    """The worker ends when the other end of `lifeline` closes, be it that the sweep has stopped or was killed."""
-    claim_process()
-    if gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-    torch.set_num_threads(threads)
-    gc.freeze()  # each run's collections would spend half a second on what has been imported
-
-    def exit_with_sweep() -> None:
-        with suppress(EOFError, OSError):
-            lifeline.recv()
-        os._exit(1)
-
-    threading.Thread(target=exit_with_sweep, daemon=True).start()
-    if most_bytes:
-        hold_to(most_bytes)

@@ -1,4 +1,4 @@
-"""After which steps a stream's hold-out is scored, and after which the state is kept."""
+"""After which steps a stream's hold-out is scored and the state is kept, and in which memory is measured."""
 
 import math
 
@@ -7,6 +7,7 @@ from adapters.results.spec import EVALUATION_POINTS
 
 KEPT_POINTS = 100
 CHECKPOINT_POSITIONS = 20_000
+MEASURED_EVERY = 10
 
 
 def scored_steps(steps: int, batch_size: int, points: int | None, scored_every: int | None) -> list[int]:
@@ -27,3 +28,11 @@ def kept_steps(steps: int, batch_size: int, points: int | None, scored_every: in
     return {
         step for count in (points, None, KEPT_POINTS) for step in scored_steps(steps, batch_size, count, scored_every)
     }
+
+
+def measures_memory(start: int, stop: int, steps: int) -> bool:
+    """Whether the stretch between two points holds step 2, 12, 22 or the like. Step 1 also loads libraries.
+
+    A CPU's count begins by handing back the free memory, and getting it again adds a quarter to a step.
+    """
+    return steps == 1 or any(step % MEASURED_EVERY == 2 for step in range(start + 1, stop + 1))

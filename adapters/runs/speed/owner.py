@@ -1,8 +1,10 @@
 """Whose process this is. A command or a sweep's worker may change it for good, and a function call may not."""
 
+import gc
 import os
 import platform
 import sys
+from importlib import import_module
 
 # glibc reads these only as a process starts. Its caches of small blocks keep freed tensors from merging, which adds a
 # third to the heap, and huge pages make a step on a CPU a tenth faster.
@@ -27,6 +29,15 @@ def claim_process() -> None:
     _is_ours = True
     for name, value in TUNED.items():
         os.environ.setdefault(name, value)
+
+
+def import_runner() -> None:
+    """Going through what PyTorch imports would cost the collector 1.5 seconds, and half a second more in each run."""
+    if _is_ours:
+        gc.disable()
+        import_module("adapters.runs.runner")
+        gc.freeze()
+        gc.enable()
 
 
 def process_is_ours() -> bool:
