@@ -8,6 +8,7 @@ growth.py follows memory over thousands of steps.
 import argparse
 import os
 import resource
+from contextlib import nullcontext
 from unittest import mock
 
 import torch
@@ -16,8 +17,8 @@ from measure import heading, isolated, row
 from workloads import WORKLOADS, add_models_argument
 
 import adapters
-from adapters.runs.machine import keep_freed_memory
-from adapters.runs.speed.owner import TUNED
+from adapters.runs.machine import first_step, keep_freed_memory
+from adapters.runs.speed.owner import TUNED, claim_process
 
 TEXTBOOK, OWN_LOOP, COMMAND = "textbook", "in your own loop", "in a command"
 
@@ -25,12 +26,14 @@ TEXTBOOK, OWN_LOOP, COMMAND = "textbook", "in your own loop", "in a command"
 def peaks(loop: str, name: str, batch_size: int, method: str, steps: int) -> list[float]:
     """In GB, after each step."""
     if loop == COMMAND:
+        claim_process()
         keep_freed_memory()
     torch.manual_seed(0)
     model, side, found = WORKLOADS[name].factory(), WORKLOADS[name].side, []
     adapter = Baseline(model, 2.5e-4) if loop == TEXTBOOK else adapters.create(method, model)
-    for _ in range(steps):
-        adapter(torch.rand(batch_size, 3, side, side))
+    for step in range(steps):
+        with nullcontext() if step else first_step(torch.device("cpu")):
+            adapter(torch.rand(batch_size, 3, side, side))
         found.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
     return found
 

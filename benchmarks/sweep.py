@@ -3,7 +3,8 @@
     python benchmarks/sweep.py DATA [--peer "env -C PEER/classification python test_time.py"] [MODEL[:BATCHES]]...
 
 A sweep has `source`, and TENT, EATA and SAR at two rates, each with two seeds. Every stream is Gaussian noise at
-severity 5, in the peer's order for that seed. With --memory, one TENT run compares peak memory. It needs Linux.
+severity 5, in the peer's order for that seed. It needs Linux.
+With --one-run, a single `adapters run` of TENT is timed in its place, and peak memory is compared too.
 
 DATA holds CIFAR-10-C/, ImageNet-C/, cifar10_resnet20.safetensors and cifar10_resnet26_gn.safetensors. EATA's source
 images are in clean/cifar10_c/ and clean/imagenet_c/. They must be one batch, as each side shuffles them its own way.
@@ -18,6 +19,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
@@ -43,11 +45,13 @@ class Model(NamedTuple):
 
 
 RESNET20 = f"{Path(__file__).resolve().parents[1]}/recipes/resnet20.py:ResNet20"
+VIT_B16 = "vit_base_patch16_224.augreg2_in21k_ft_in1k"
 MODELS = {
     "resnet20": Model(RESNET20, "resnet20", "cifar10_resnet20.safetensors", "cifar10_c", 200),
     "resnet26_gn": Model("resnet26_gn", "resnet26_gn", "cifar10_resnet26_gn.safetensors", "cifar10_c", 200),
     "resnet18": Model("resnet18.a1_in1k", "resnet18.a1_in1k", None, "imagenet_c", 64),
     "resnet50": Model("resnet50.tv_in1k", "resnet50.tv_in1k", None, "imagenet_c", 64),
+    "vit_b16": Model(VIT_B16, VIT_B16, None, "imagenet_c", 64),
 }
 
 
@@ -105,11 +109,25 @@ def recipe(model: Model, length: int, runs: list[Run], asked: argparse.Namespace
     return "\n".join(tables)
 
 
+def one_run(out: Path) -> list[str]:
+    """The recipe's only run as a command, since a sweep would add a process of its own to the memory."""
+    asked = tomllib.loads((out / "recipe.toml").read_text(encoding="utf-8"))
+    (benchmark,), (seed,), (method,) = out.glob("benchmarks/[!.]*"), asked["seeds"], asked["methods"]
+    flags = {"out": out / "runs/one/run", "seed": seed, "method": method.pop("method"), **asked["run"]}
+    words = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
+    return [ADAPTERS, "run", str(benchmark), *words, *(f"--set={key}={json.dumps(v)}" for key, v in method.items())]
+
+
 def ours(model: Model, length: int, runs: list[Run], asked: argparse.Namespace, out: Path) -> Side:
     (out / "recipe.toml").write_text(recipe(model, length, runs, asked), encoding="utf-8")
     started = time.perf_counter()
-    _, peak = finish([ADAPTERS, "sweep", str(out / "recipe.toml"), "--out", str(out), *asked.flags])
-    finish([ADAPTERS, "report", str(out)])
+    sweep = [ADAPTERS, "sweep", str(out / "recipe.toml"), "--out", str(out), *asked.flags]
+    if asked.one_run:
+        finish([*sweep, "--build-only"])
+        _, peak = finish(one_run(out))
+    else:
+        _, peak = finish(sweep)
+        finish([ADAPTERS, "report", str(out)])
     seconds = time.perf_counter() - started
     results = [Result.read(path) for path in out.glob(f"runs/*/*/{RESULT}")]
     scores = {Run(r.run.seed, r.method, r.options.get("lr")): Score(r.online_acc, r.seconds) for r in results}
@@ -155,7 +173,7 @@ def compare(text: str, asked: argparse.Namespace) -> None:
     length = int(batches or 10) * model.batch_size
     cells = [("source", None), *product(("tent", "eata", "sar"), RATES)]
     runs = [Run(seed, *cell) for seed in asked.seeds for cell in cells]
-    if asked.memory:
+    if asked.one_run:
         runs = [Run(asked.seeds[0], "tent", RATES[0])]
     with tempfile.TemporaryDirectory() as scratch:
         sides = {"ours": ours(model, length, runs, asked, Path(scratch))}
@@ -173,8 +191,10 @@ def compare(text: str, asked: argparse.Namespace) -> None:
         gap = max(abs(we.scores[run].accuracy - peer.scores[run].accuracy) for run in runs)
         print(
             f"\n{name}: {peer.seconds / we.seconds:.2f} times as fast, and {peer.running / we.running:.2f} within the "
-            f"runs, in {we.peak_bytes / peer.peak_bytes:.0%} of the memory. Accuracies differ by up to {gap:.2f}."
+            f"runs. Accuracies differ by up to {gap:.2f}."
         )
+        if asked.one_run:
+            print(f"It takes {we.peak_bytes / peer.peak_bytes:.0%} of the peer's memory.")
 
 
 def main() -> None:
@@ -189,7 +209,7 @@ def main() -> None:
     add("--batch-size", type=int, help="By default the peer's.")
     add("--seeds", type=int, nargs="+", default=SEEDS)
     add("--stream", type=int, metavar="SEED", help="Give all seeds this stream, which the peer cannot do.")
-    add("--memory", action="store_true", help="Do only one TENT run, as in `--memory resnet50:3`.")
+    add("--one-run", action="store_true", help="Do only one TENT run, as in `--one-run resnet50:3`.")
     asked = parser.parse_intermixed_args()
     if asked.stream and asked.peer:
         parser.error("The peer shuffles its stream with each run's seed. Leave out --stream or --peer.")

@@ -241,7 +241,7 @@ def seconds(record: Record) -> float:
 def peak_memory(record: Record) -> float | None:
     """The most memory that steps take beyond what the run already holds."""
     steps = record.steps.dropna(subset="peak_bytes")
-    # The median stretch between evaluation points, since the first also loads libraries.
+    # The median stretch between evaluation points, since a step may still load a library.
     peaks = steps.peak_bytes.groupby(record.curve.index.searchsorted(steps.step)).max()
     return peaks.median() / 1e6 if len(peaks) else None
 

@@ -15,20 +15,23 @@ from adapters.runs.speed.owner import process_is_ours
 
 
 class Meter:
-    """Measures the steps between two evaluation points. Memory counts from what was held before the first.
+    """Measures the steps between two evaluation points. Memory counts from what was held at `count_memory`.
 
     Measuring memory takes changes to the allocator, so it is left out in a caller's process.
     """
 
-    def __init__(self, subject: Subject, counts_memory: bool = True) -> None:
+    def __init__(self, subject: Subject) -> None:
         self._passes = subject.passes
         self._device = _Gpu(subject.device) if subject.device.type == "cuda" else _Cpu()
-        is_replayed = subject.method.options.cuda_graph  # which allocates nothing
-        self._counts_memory = counts_memory and process_is_ours() and not is_replayed
-        if self._counts_memory:
-            self._device.start_counting()
+        self._may_count = process_is_ours() and not subject.method.options.cuda_graph  # a replay allocates nothing
+        self._counts_memory = False
         self._times: list[tuple[Any, Any] | None] = []
         self._counts: list[dict[str, int | None]] = []
+
+    def count_memory(self) -> None:
+        if self._may_count and not self._counts_memory:
+            self._device.start_counting()
+            self._counts_memory = True
 
     @contextmanager
     def step(self, is_typical: bool = True) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import pairwise
 from statistics import fmean
 from typing import Any
@@ -21,11 +22,12 @@ from adapters.results.result import DomainResult, Trace, VisitScore
 from adapters.results.spec import RunSpec
 from adapters.runs.checkpoint import Ongoing
 from adapters.runs.feed import Feed, decoded_bytes, spans_for, stream_spans
+from adapters.runs.machine import first_step
 from adapters.runs.questioning import Questioning
 from adapters.runs.recording import Recorder, summary
 from adapters.runs.scoring.curve import HoldoutCurve
 from adapters.runs.scoring.drift import add_drift, can_drift, pull_back
-from adapters.runs.scoring.schedule import checkpoint_steps, kept_steps, measures_memory, scored_steps
+from adapters.runs.scoring.schedule import checkpoint_steps, kept_steps, measured_steps, scored_steps
 from adapters.runs.scoring.scorer import Scorer
 from adapters.runs.scoring.trajectory import Earlier, Replay, Trajectory
 from adapters.runs.speed.shortcuts import Shortcuts
@@ -135,14 +137,14 @@ class DomainRun:
         adjustment, spans = self._adjustment, self._spans[start:stop]
         hits, scores, similarities, phase = [], [], [], -1
         is_watched = bool(self._subject.assembly.watchers)  # a monitor's time and memory are not the method's
-        counts_memory = measures_memory(start, stop, self.steps)
+        measured, device = measured_steps(start, stop), self._method.device
         changed, recoveries = self._subject.changed_steps(), int(self._method.recoveries)
         for step, (span, images) in enumerate(zip(spans, self.stream.batches(spans), strict=True), start + 1):
             if adjustment and phase != (phase := self._phase_at(span.start)):
                 adjustment.reveal(self._visible_outputs(phase))
-            with self._shortcuts.step(span) as is_recalled:
+            with self._shortcuts.step(span) as is_recalled, first_step(device) if step == 1 else nullcontext():
                 is_typical = not (is_recalled or is_watched)
-                outputs = self._recorder.step(images, self.stream.labels[span], is_typical, counts_memory)
+                outputs = self._recorder.step(images, self.stream.labels[span], is_typical, step in measured)
             hits.append(outputs.argmax(1) == self.stream.labels[span])
             if self._has_unknown:
                 scores.append(summary(self._subject, outputs, self.stream.labels[span]))

@@ -4,7 +4,7 @@ import ctypes
 import gc
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from importlib.metadata import version
 from typing import Any
 
@@ -15,7 +15,7 @@ from adapters.core import process
 from adapters.errors import AdaptersError, first_line
 from adapters.runs.speed.owner import process_is_ours
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _STOCK_MMAP_MAX = -1, -4, 65536
 
 
 def choose_device(name: str) -> torch.device:
@@ -53,12 +53,22 @@ def image_budget(device: torch.device) -> int:
     return total // 4
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(keep: bool = True) -> None:
     """glibc returns each large tensor to the kernel, and faulting it back in takes up to half of a CPU step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL("libc.so.6")
-        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_MMAP_MAX, 0 if keep else _STOCK_MMAP_MAX)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+@contextmanager
+def first_step(device: torch.device) -> Iterator[None]:
+    """The kernels that it sets up stay for good. Among its tensors in the heap, they would keep those from merging."""
+    with ExitStack() as after:
+        if device.type == "cpu" and process_is_ours():
+            keep_freed_memory(False)
+            after.callback(keep_freed_memory)
+        yield
 
 
 @contextmanager

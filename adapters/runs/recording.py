@@ -48,7 +48,9 @@ class Recorder:
         """Take one step of the method, and return its outputs. It never sees the labels."""
         if not self._pieces:
             return self._subject(images)
-        self._meter = self._meter or Meter(self._subject, counts_memory)
+        self._meter = self._meter or Meter(self._subject)
+        if counts_memory:
+            self._meter.count_memory()
         with self._meter.step(is_typical):
             outputs = self._subject(images)
         self._batches.append(summary(self._subject, outputs, labels))

@@ -82,6 +82,7 @@ def _measure(spec: RunSpec, device: torch.device) -> Pace:
     before = {name: value.clone() for name, value in subject.assembly.decisive_state().items()}
 
     meter, trajectory = Meter(subject), Trajectory(subject.assembly, name)
+    meter.count_memory()
     held = psutil.Process().memory_info().rss, torch.cuda.memory_allocated(device) if device.type == "cuda" else 0
     trajectory.keep(0)
     _take_steps(subject, feed, count, meter)

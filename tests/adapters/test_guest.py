@@ -160,9 +160,9 @@ def test_a_run_leaves_the_process_as_it_was(run, tmp_path, monkeypatch):
 
 def test_a_worker_tunes_its_process(run, as_a_worker, monkeypatch):
     tunings = []
-    monkeypatch.setattr(machine, "keep_freed_memory", lambda: tunings.append("allocator"))
+    monkeypatch.setattr(machine, "keep_freed_memory", lambda keep=True: tunings.append(keep))
     run(method="source", domains=["contrast"], eval_points=1)
-    assert (tunings, len(decoded._pools)) == (["allocator"], 2)
+    assert (tunings, len(decoded._pools)) == ([True, False, True], 2)  # it keeps none in the first step
 
 
 def test_compiling_uses_up_none_of_the_callers_recompilations(monkeypatch):

@@ -85,8 +85,8 @@ def test_cost(finished):
     steps = rows(finished, None, "steps")
     warm = [row["seconds"] for row in steps if row["step"] not in (1, 5, 8, 11)]
     assert value(finished, "seconds") == pytest.approx(fmean(warm))
-    assert [row["step"] for row in steps if row["peak_bytes"] is not None] == [1, 2, 3, 4, 11, 12, 13]
-    peaks = [max(row["peak_bytes"] for row in steps[a:b]) for a, b in [(0, 4), (10, 13)]]
+    assert [row["step"] for row in steps if row["peak_bytes"] is not None] == [2, 3, 4, 11, 12, 13]
+    peaks = [max(row["peak_bytes"] for row in steps[a:b]) for a, b in [(1, 4), (10, 13)]]
     assert value(finished, "peak_memory") == pytest.approx(np.median(peaks) / 1e6)
 
 

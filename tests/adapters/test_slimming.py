@@ -2,6 +2,7 @@
 
 import weakref
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import torch
@@ -71,7 +72,7 @@ def assert_same_steps(method, model, device="cpu", **options):
     assert not torch.equal(slim.weights.values, slim.weights.source)
 
 
-def test_resnet50_keeps_under_three_fifths():
+def test_resnet50_keeps_under_half():
     model, images, held = torchvision.models.resnet50(), torch.rand(2, 3, 64, 64), {}
     for on in (None, False):
         adapter = adapters.create("tent", model, save_memory=on)
@@ -79,7 +80,7 @@ def test_resnet50_keeps_under_three_fifths():
         with Held() as memory:
             logits = adapter.network(images)
         held[on] = memory.bytes(), adapter.gradient(adapters.entropy(logits).mean())
-    assert held[None][0] <= 0.6 * held[False][0]
+    assert held[None][0] <= 0.5 * held[False][0]
     assert torch.equal(held[None][1], held[False][1])
 
 
@@ -87,6 +88,32 @@ def test_resnet50_keeps_under_three_fifths():
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_no_number_changes(poisoned, method, precision):
     assert_same_steps(method, Mixed, precision=precision, **{"sar": {"e0": 3}, "rotta": {"lr": 1}}.get(method, {}))
+
+
+def widening(norm, bias=False, between=nn.Identity, around=lambda block, features: block(features)):
+    model = Mixed(around)
+    model.block = nn.Sequential(nn.Conv2d(65, 16, 1), nn.Conv2d(16, 65, 1, bias=bias), between(), norm(65))
+    return model
+
+
+class Doubling(nn.Module):
+    def forward(self, features):
+        with torch.no_grad():
+            return features.mul_(2)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("norm", [nn.BatchNorm2d, partial(nn.GroupNorm, 5)])
+@pytest.mark.parametrize(
+    "form", [{}, {"bias": True}, {"between": Doubling}, {"around": partial(checkpoint, use_reentrant=False)}]
+)
+def test_a_widened_input_that_is_computed_again_is_the_same(poisoned, form, norm, precision):
+    assert_same_steps("tent", lambda: widening(norm, **form), precision=precision)
+
+
+def test_a_callers_autocast_does_not_reach_what_is_computed_again():
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_same_steps("tent", lambda: widening(nn.BatchNorm2d))
 
 
 def test_a_checkpointed_block_is_passed_over(poisoned):

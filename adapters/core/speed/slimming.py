@@ -1,7 +1,8 @@
 """Keeping less for the backward pass, with the same gradients to the last bit.
 
 Autograd keeps the input of a frozen convolution or a pooling layer only for its shape, and a ReLU's output only for its
-sign. This finds them in the graph as it grows, so it needs no knowledge of the model, and leaves other nodes alone.
+sign. A normalisation's input can be computed again where a cheap convolution has made it from a much smaller one. This
+finds them in the graph as it grows, so it needs no knowledge of the model, and leaves other nodes alone.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 Recipe = Callable[[], Tensor]  # makes a tensor that serves the backward pass as well as the one that was saved
 
 NARROWEST = 64  # with fewer channels a layer has so little arithmetic that packing its signs would add a tenth to it
+_FORM = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
 _LOWEST_BITS = 0x0101010101010101  # of a word's eight bytes
 
 
@@ -37,22 +39,49 @@ def _slim(node: Any) -> None:
     match node.name():
         case "ReluBackward0":
             _replace(node, "result", _signs, lambda output: output.ndim == 4 and output.shape[1] >= NARROWEST)
-        case "ConvolutionBackward0" if node.next_functions[1][0] is None:  # its weight is frozen
+        case "ConvolutionBackward0" if _is_frozen(node) and not _widens_cheaply(node):
             _replace(node, "input", _shape)
+        case "NativeBatchNormBackward0" | "CudnnBatchNormBackward0" | "NativeGroupNormBackward0":
+            if _widens_cheaply(source := node.next_functions[0][0]):
+                _replace(node, "input", lambda _: partial(_output, source), lambda features: features._version == 0)
         case "MaxPool2DWithIndicesBackward0" | "AvgPool2DBackward0" | "AdaptiveAvgPool2DBackward0":
             _replace(node, "self", _shape)
+
+
+def _is_frozen(convolution: Any) -> bool:
+    return convolution.next_functions[1][0] is None
+
+
+def _widens_cheaply(node: Any) -> bool:
+    """Whether it is a frozen 1×1 convolution without bias, from a few channels to at least four times as many."""
+    if node is None or node.name() != "ConvolutionBackward0" or not _is_frozen(node) or not _is_plain(node, "weight"):
+        return False
+    outputs, *filters = node._saved_weight.shape
+    form = {*filters[1:], *node._saved_stride, node._saved_groups}
+    is_bare = not (node._saved_transposed or any(node._saved_bias_sym_sizes_opt or ()))
+    return is_bare and form == {1} and filters[0] <= NARROWEST and outputs >= 4 * filters[0]
+
+
+def _output(convolution: Any) -> Tensor:
+    features, weight = convolution._saved_input, convolution._saved_weight
+    form = (getattr(convolution, f"_saved_{name}") for name in _FORM)
+    with torch.no_grad(), torch.autocast(features.device.type, enabled=False):
+        return torch.convolution(features, weight, None, *form)
+
+
+def _is_plain(node: Any, name: str) -> bool:
+    """Activation checkpointing has hooks of its own there. A PyTorch that cannot tell us keeps everything."""
+    return getattr(getattr(node, f"_raw_saved_{name}", None), "unpack_hook", True) is None
 
 
 def _replace(
     node: Any, name: str, pack: Callable[[Tensor], Recipe], pays: Callable[..., bool] = lambda _: True
 ) -> None:
-    saved: Any = getattr(node, f"_raw_saved_{name}", None)
-    # Activation checkpointing has hooks of its own there. A PyTorch that cannot tell us keeps everything.
-    if getattr(saved, "unpack_hook", True) is not None:
+    if not _is_plain(node, name):
         return
     tensor = getattr(node, f"_saved_{name}", None)  # asking raises if it was overwritten since, which a hook would hide
     if tensor is not None and pays(tensor):
-        saved.register_hooks(pack, lambda recipe: recipe())
+        getattr(node, f"_raw_saved_{name}").register_hooks(pack, lambda recipe: recipe())
 
 
 def _shape(tensor: Tensor) -> Recipe:

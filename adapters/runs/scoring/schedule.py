@@ -30,9 +30,10 @@ def kept_steps(steps: int, batch_size: int, points: int | None, scored_every: in
     }
 
 
-def measures_memory(start: int, stop: int, steps: int) -> bool:
-    """Whether the stretch between two points holds step 2, 12, 22 or the like. Step 1 also loads libraries.
+def measured_steps(start: int, stop: int) -> range:
+    """Those between two points whose memory is counted, if step 2, 12, 22 or the like is there. Step 1 sets things up.
 
     A CPU's count begins by handing back the free memory, and getting it again adds a quarter to a step.
     """
-    return steps == 1 or any(step % MEASURED_EVERY == 2 for step in range(start + 1, stop + 1))
+    steps = range(max(2, start + 1), stop + 1)
+    return steps if any(step % MEASURED_EVERY == 2 for step in steps) else range(0)
