@@ -3,7 +3,7 @@
     python benchmarks/sweep.py DATA [--peer "env -C PEER/classification python test_time.py"] [MODEL[:BATCHES]]...
 
 A sweep has `source`, and TENT, EATA and SAR at two rates, each with two seeds. Every stream is Gaussian noise at
-severity 5, in the peer's order for that seed. It needs Linux.
+severity 5, in the peer's order for that seed, and has every image unless you give BATCHES. It needs Linux.
 With --one-run, a single `adapters run` of TENT is timed in its place, and peak memory is compared too.
 
 DATA holds CIFAR-10-C/, ImageNet-C/, cifar10_resnet20.safetensors and cifar10_resnet26_gn.safetensors. EATA's source
@@ -143,7 +143,7 @@ def theirs(model: Model, length: int, runs: list[Run], asked: argparse.Namespace
             "MODEL.ARCH": model.theirs,
             "MODEL.CKPT_PATH": asked.data / (model.weights or ""),
             "CORRUPTION.TYPE": [DOMAIN],
-            "CORRUPTION.NUM_EX": length,
+            "CORRUPTION.NUM_EX": length if length < images_of(model, asked.data) else -1,  # or it shuffles twice
             "OPTIM.LR": run.lr or 0.0,
             "TEST.BATCH_SIZE": model.batch_size,
         }
@@ -163,6 +163,10 @@ def theirs(model: Model, length: int, runs: list[Run], asked: argparse.Namespace
     return Side(time.perf_counter() - started, asked.peer_jobs, dict(zip(runs, scores, strict=True)), max(peaks))
 
 
+def images_of(model: Model, data: Path) -> int:
+    return 10_000 if model.dataset == "cifar10_c" else len(list(data.glob(f"ImageNet-C/{DOMAIN}/5/*/*")))
+
+
 def cores() -> int:
     return int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
 
@@ -170,7 +174,7 @@ def cores() -> int:
 def compare(text: str, asked: argparse.Namespace) -> None:
     name, _, batches = text.partition(":")
     model = MODELS[name]._replace(batch_size=asked.batch_size or MODELS[name].batch_size)
-    length = int(batches or 10) * model.batch_size
+    length = int(batches) * model.batch_size if batches else images_of(model, asked.data)
     cells = [("source", None), *product(("tent", "eata", "sar"), RATES)]
     runs = [Run(seed, *cell) for seed in asked.seeds for cell in cells]
     if asked.one_run:
