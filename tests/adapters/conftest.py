@@ -35,7 +35,7 @@ def as_a_worker(monkeypatch):
     """Runs take the process for their own, though its allocator is spared."""
     monkeypatch.setattr(owner, "_is_ours", True)
     monkeypatch.setattr(decoded, "_pools", OrderedDict())
-    monkeypatch.setattr(machine, "keep_freed_memory", lambda: None)
+    monkeypatch.setattr(machine, "keep_freed_memory", lambda keep=True: None)
 
 
 @pytest.fixture
